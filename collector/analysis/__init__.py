@@ -1,0 +1,1 @@
+"""Understands traces: ETDumps, named data and pipeline schedules. Knows nothing of sockets."""

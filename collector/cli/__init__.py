@@ -1,0 +1,97 @@
+"""The `tracesink` command. Each subcommand is a module, imported only when it runs.
+
+A command's module has `add_arguments(parser)` and `run(args) -> exit status`, and its docstring
+is its help text.
+"""
+
+import argparse
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from collector import __version__
+from collector.text import printable
+from sinks.errors import TracesinkError
+
+COMMANDS = {
+    "demo": "run a daemon and a few devices on real sample traces",
+    "serve": "run the daemon",
+    "push": "send files, folders or stdin as one trace",
+    "watch": "push each file or folder that appears in a folder",
+    "serial": "push the traces printed on a serial console",
+    "sdk": "write out the C and C++ client",
+    "ls": "list traces",
+    "get": "write a trace's streams to a folder",
+    "cat": "print a stream",
+    "tail": "print the end of a stream, or follow it",
+    "show": "summarise an ExecuTorch trace",
+    "diff": "compare two ExecuTorch traces",
+    "export": "convert traces to Perfetto, Parquet, CSV, NumPy or ETDump",
+    "data": "read the named data of .ptd and .pte files",
+    "schedule": "extract, check, format and draw pipeline schedules",
+    "status": "show the store, the daemon and its devices",
+    "verify": "check every block of a store",
+    "rotate": "close the active segment",
+    "keep": "protect a trace from retention",
+    "rm": "remove traces",
+    "token": "create, list and revoke tokens",
+    "config": "check a config file",
+    "systemd": "write out the service's files",
+    "bench": "measure how fast this host ingests",
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, prog: str, **options: object) -> None:
+        options = {"formatter_class": argparse.RawDescriptionHelpFormatter, **options}
+        # An abbreviation that works today would break when a later release adds a flag.
+        super().__init__(prog, allow_abbrev=False, **options)  # type: ignore[arg-type]
+
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: {printable(message)} (see '{self.prog} --help')\n")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = list(sys.argv[1:] if argv is None else argv)
+    if not arguments or arguments[0] not in COMMANDS:
+        _explain(arguments)
+    name = arguments[0]
+    try:
+        command = importlib.import_module(f"collector.cli.{name}")
+        parser = _Parser(f"tracesink {name}", description=command.__doc__)
+        command.add_arguments(parser)
+        status: int = command.run(parser.parse_args(arguments[1:]))
+        sys.stdout.flush()
+        return status
+    except BrokenPipeError:
+        # The reader has had enough, as `head` does. Spare the exit a second failing flush.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except KeyboardInterrupt:
+        return 130
+    except TracesinkError as error:
+        message = str(error)
+    except OSError as error:
+        message = f"{error.filename}: {error.strerror}" if error.filename else str(error)
+    print(f"tracesink {name}: {printable(message)}", file=sys.stderr)
+    return 2
+
+
+def _explain(arguments: list[str]) -> NoReturn:
+    """Handles a command line that names no command: help, the version, or a mistake."""
+    import difflib
+
+    listing = "\n".join(f"  {name:<10}{summary}" for name, summary in COMMANDS.items())
+    parser = _Parser(
+        "tracesink",
+        usage="tracesink COMMAND [options]",
+        description=f"A durable trace collector for device labs.\n\ncommands:\n{listing}",
+        epilog="Start with 'tracesink demo'. Every command has --help.\n"
+        "Exit status: 0 for success, 1 for a finding, 2 for an error.",
+    )
+    parser.add_argument("--version", action="version", version=f"tracesink {__version__}")
+    parser.parse_known_args(arguments[:1] or ["--help"])
+    guess = difflib.get_close_matches(arguments[0], COMMANDS, 1)
+    parser.error(f"no command {arguments[0]!r}" + (f"; did you mean {guess[0]}?" if guess else ""))

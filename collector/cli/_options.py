@@ -1,0 +1,69 @@
+"""Options and argument types that several commands share."""
+
+import argparse
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from collector.units import parse_duration, parse_size, parse_time
+
+T = TypeVar("T")
+
+
+def typed(parse: Callable[[str], T]) -> Callable[[str], T]:
+    """Makes argparse show the parser's own `ValueError` message."""
+
+    def convert(text: str) -> T:
+        try:
+            return parse(text)
+        except ValueError as error:
+            raise argparse.ArgumentTypeError(str(error)) from None
+
+    return convert
+
+
+def _parse_tag(text: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not equals or not key.strip():
+        raise ValueError(f"{text!r} is not a tag; write one like model=mv2")
+    return key.strip(), value.strip()
+
+
+def _parse_count(text: str) -> int:
+    if not text.isdecimal():
+        raise ValueError(f"{text!r} is not a whole number")
+    return int(text)
+
+
+size = typed(parse_size)
+duration = typed(parse_duration)
+count = typed(_parse_count)
+
+
+def add_json(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+
+
+def add_tags(parser: argparse.ArgumentParser, help: str) -> None:
+    parser.add_argument(
+        "--tag", action="append", default=[], type=typed(_parse_tag), metavar="K=V", help=help
+    )
+
+
+def add_selection(parser: argparse.ArgumentParser) -> None:
+    """Options that pick stored traces; `selection` turns them into `Store.traces` arguments."""
+    parser.add_argument("--device", metavar="NAME", help="only this device's traces")
+    add_tags(parser, "only traces with this tag; repeatable")
+    when = "a date, a time, or an age such as 2h"
+    for flag, relation in (("--since", "at or after"), ("--until", "before")):
+        parser.add_argument(
+            flag, type=typed(parse_time), metavar="TIME", help=f"received {relation} {when}"
+        )
+
+
+def selection(args: argparse.Namespace) -> dict[str, Any]:
+    return {
+        "device": args.device,
+        "tags": dict(args.tag),
+        "since_ns": args.since,
+        "until_ns": args.until,
+    }

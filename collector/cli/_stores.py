@@ -1,0 +1,56 @@
+"""The `--store` option, and the traces and sources that commands name."""
+
+import argparse
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING
+
+from sinks.errors import NotFoundError
+
+if TYPE_CHECKING:
+    from collector.analysis.source import Source
+    from sinks.store.base import Store
+
+TRACE_HELP = "a trace id, a unique prefix of one, or 'latest'"
+SOURCE_HELP = "a trace (an id, a unique prefix, or 'latest'), or a local file or folder"
+
+
+def add_store(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--store",
+        metavar="STORE",
+        help="a folder, a daemon's http(s):// URL or s3://bucket/prefix "
+        "(default: the folder that 'serve' uses)",
+    )
+
+
+def store_location(args: argparse.Namespace) -> str:
+    from collector.server.config import default_store
+
+    return str(args.store or default_store())
+
+
+def open_store(args: argparse.Namespace) -> "Store":
+    from collector import store
+
+    return store.open_store(store_location(args))
+
+
+@contextmanager
+def open_sources(args: argparse.Namespace, names: Sequence[str]) -> Iterator[list["Source"]]:
+    """A name that exists as a path is local. The store is opened only if another needs it."""
+    from collector.analysis.source import Source
+
+    with ExitStack() as stack:
+        store = None
+        sources = []
+        for name in names:
+            if os.path.exists(name):
+                sources.append(Source.from_path(name))
+            elif name.lower() == "latest" or set(name.lower()) <= set("0123456789abcdef"):
+                store = store or stack.enter_context(open_store(args))
+                sources.append(Source.from_trace(store, name))
+            else:
+                raise NotFoundError(f"{name} is not a file, a folder or a trace id")
+        yield sources

@@ -1,0 +1,1 @@
+"""Clients that push traces to a daemon."""

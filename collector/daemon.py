@@ -1,0 +1,1 @@
+"""Puts the store, the server and the web together."""

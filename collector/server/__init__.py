@@ -1,0 +1,1 @@
+"""Listeners, connections and the service around the store. Never decodes a trace."""

@@ -1,0 +1,1 @@
+"""The HTTP listener: health, metrics, the read API, uploads and the web page."""

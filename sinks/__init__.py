@@ -1,0 +1,1 @@
+"""Data sinks: bytes to disk and back."""

@@ -1,0 +1,21 @@
+"""The errors that callers are expected to handle. Each message is one line, fit to show a user."""
+
+
+class TracesinkError(Exception):
+    """The base of every error that tracesink raises on purpose."""
+
+
+class SinkFullError(TracesinkError):
+    """A write does not fit. Nothing of it was taken."""
+
+
+class SinkClosedError(TracesinkError):
+    """A write came after `close`."""
+
+
+class NotFoundError(TracesinkError):
+    """There is no such store, trace or stream."""
+
+
+class MissingDataError(TracesinkError):
+    """A read met bytes that were dropped, trimmed, removed or damaged."""

@@ -1,0 +1,1 @@
+"""The store: a folder of segments, and the catalog that indexes them."""

@@ -1,0 +1,29 @@
+"""Runs the real command in a process of its own."""
+
+import json
+import subprocess
+import sys
+
+COMMAND = [sys.executable, "-m", "collector"]
+
+
+def tracesink(*arguments, status=0, text=True, **options):
+    """Runs a command, and checks its exit status and that it printed no traceback."""
+    result = subprocess.run(
+        [*COMMAND, *map(str, arguments)], capture_output=True, text=text, timeout=240, **options
+    )
+    stderr = result.stderr if text else result.stderr.decode()
+    assert "Traceback" not in stderr, stderr
+    assert result.returncode == status, (result.returncode, stderr)
+    return result
+
+
+def tracesink_json(*arguments, **options):
+    return json.loads(tracesink(*arguments, "--json", **options).stdout)
+
+
+def error_line(*arguments, **options):
+    """The one line that a failing command prints."""
+    lines = tracesink(*arguments, status=2, **options).stderr.splitlines()
+    assert len(lines) == 1, lines
+    return lines[0]
