@@ -65,7 +65,7 @@ class StreamInfo:
 
 @dataclass(frozen=True)
 class TraceInfo:
-    """A trace as it stood when it was looked up. Once `ended`, it can no longer grow."""
+    """A trace as it stood when it was looked up. Once `sealed`, it can no longer grow."""
 
     id: str
     device: str
@@ -74,7 +74,7 @@ class TraceInfo:
     received_ns: int
     streams: tuple[StreamInfo, ...]
     sequence: int
-    ended: bool = True
+    sealed: bool = True
     kept: bool = False
     continues: str | None = None
 
@@ -102,7 +102,7 @@ def trace_to_json(trace: TraceInfo) -> dict[str, Any]:
         "received_ns": trace.received_ns,
         # A string, because JavaScript would round it and it is the paging cursor.
         "sequence": str(trace.sequence),
-        "ended": trace.ended,
+        "sealed": trace.sealed,
         "kept": trace.kept,
         "continues": trace.continues,
         "streams": [
@@ -124,7 +124,7 @@ def trace_from_json(fields: Mapping[str, Any]) -> TraceInfo:
         )
         for s in fields["streams"]
     )
-    plain = ("id", "device", "state", "tags", "received_ns", "ended", "kept", "continues")
+    plain = ("id", "device", "state", "tags", "received_ns", "sealed", "kept", "continues")
     return TraceInfo(
         **{key: fields[key] for key in plain}, streams=streams, sequence=int(fields["sequence"])
     )
