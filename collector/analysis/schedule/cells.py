@@ -1,0 +1,90 @@
+"""Splits a saved spreadsheet into cells, and tells what each cell's text is meant to be."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator
+
+from collector.analysis.schedule.actions import KINDS, OVERLAP, ScheduleError
+
+MAX_CSV_BYTES = 16 * 2**20
+MAX_CELLS = 1_000_000
+SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", " ": "spaces"}
+IDLE_WORDS = {"-", "\N{EN DASH}", "\N{EM DASH}", "IDLE", "NONE", "NAN", "NULL", "N/A"}
+
+_SAMPLE_CHARACTERS = 64 * 1024
+_MAX_OVERLAP_PARTS = 16
+_SIMPLE = rf"[0-9]+(?:BW|{'|'.join(KINDS)})[0-9]*"
+_ACTION = re.compile(rf"{_SIMPLE}|\([^()]*\){OVERLAP}")
+_ATTEMPT = re.compile(rf"\(?{_SIMPLE}|[0-9]+[A-Z_]+[0-9]+$")
+_OPEN_OVERLAP = re.compile(rf"\(\s*{_SIMPLE}")
+_WRAPPING = "\"'\u2018\u2019\u201c\u201d\ufeff\u200b \t\r\n\xa0"
+
+
+def decode(data: bytes | str) -> str:
+    """Bytes that are not UTF-8 do no harm in a title, and are reported in an action."""
+    if len(data) > MAX_CSV_BYTES:
+        raise ScheduleError(f"the file is over {MAX_CSV_BYTES >> 20} MiB, the limit for a schedule")
+    text = data if isinstance(data, str) else data.decode(errors="replace")
+    if "\0" in text:
+        raise ScheduleError(
+            "the file is not UTF-8 text (is it UTF-16, or a workbook?); save it as 'CSV UTF-8'"
+        )
+    return text
+
+
+def tidy(cell: str) -> str:
+    """The cell in PyTorch's spelling: upper case, with no padding or quotes."""
+    return cell.strip().removeprefix("=").strip(_WRAPPING).upper()
+
+
+def is_action(tidied: str) -> bool:
+    return _ACTION.fullmatch(tidied) is not None
+
+
+def is_attempt(tidied: str) -> bool:
+    """Whether the cell is an action or a mistyped one, rather than prose."""
+    return _ATTEMPT.match(tidied) is not None
+
+
+def find_separator(text: str) -> str:
+    """The one that sets the most actions apart. `csv.Sniffer` needs rows of equal length."""
+    sample = text[:_SAMPLE_CHARACTERS]
+
+    def actions(separator: str) -> int:
+        return sum(is_action(tidy(cell)) for row in split(sample, separator) for cell in row)
+
+    counts = {separator: actions(separator) for separator in SEPARATORS}
+    best = max(",;\t|", key=counts.__getitem__)
+    # Splitting at spaces also frees the actions in `Rank 0: 0F0` or `0F0 note`, so it must win big.
+    return " " if counts[" "] > 2 * counts[best] else best
+
+
+def split(text: str, separator: str) -> Iterator[list[str]]:
+    if text.count(separator) + max(text.count("\n"), text.count("\r")) > MAX_CELLS:
+        raise ScheduleError(f"the file has over {MAX_CELLS:,} cells, the limit for a schedule")
+    lines = io.StringIO(text, newline="")
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=separator == " ")
+    try:
+        for row in reader:
+            yield _rejoin_overlaps(row) if separator in "; " else row
+    except csv.Error:
+        raise ScheduleError(
+            f"a cell near line {reader.line_num} is too long; is a quote left open?"
+        ) from None
+
+
+def _rejoin_overlaps(row: list[str]) -> list[str]:
+    """Mends each unquoted `(0F7;7B3)OVERLAP_F_B` that the separator cut."""
+    cells: list[str] = []
+    room = 0
+    for cell in row:
+        if room:
+            cells[-1] = f"{cells[-1].removesuffix(';')};{cell}"
+            room -= 1
+        else:
+            cells.append(cell)
+            room = _MAX_OVERLAP_PARTS if "(" in cell and _OPEN_OVERLAP.match(tidy(cell)) else 0
+        if ")" in cell:
+            room = 0
+    return cells

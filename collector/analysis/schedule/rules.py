@@ -1,0 +1,188 @@
+"""The rules that a schedule must keep. Each yields a rule's name, a message and a place."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from itertools import count, pairwise
+
+from collector.analysis.schedule.actions import COMPUTE, RECEIVES, SENDS, Key, spell
+from collector.analysis.schedule.findings import listing
+from collector.analysis.schedule.plan import Index, Place
+from collector.analysis.schedule.sheet import Sheet
+
+Breach = tuple[str, str, Place]
+
+# The other end of a transfer: how far along its stage is, and its kind.
+_PARTNERS = {
+    "SEND_F": (1, "RECV_F"),
+    "RECV_F": (-1, "SEND_F"),
+    "SEND_B": (-1, "RECV_B"),
+    "RECV_B": (1, "SEND_B"),
+}
+
+
+def usual_microbatches(index: Index) -> int:
+    """The number of forwards or backwards that most stages have, which one slip cannot change."""
+    passes = Counter((stage, kind == "F") for stage, kind, _ in index.places if kind in "FBI")
+    votes = Counter(passes.values())
+    return max(votes, key=lambda number: (votes[number], number), default=0)
+
+
+def placement(index: Index, stages: int) -> Iterator[Breach]:
+    first_places: dict[int, Place] = {}
+    for key, place in index.entries:
+        stage, home = key[0], index.homes[key[0]]
+        if place[0] != home:
+            message = f"{spell(key)} is on rank {place[0]}, but stage {stage} is on rank {home}"
+            yield "placement", message, place
+        if stage >= stages and stage not in first_places:
+            yield "range", f"stage {stage} is out of range: there are {stages} stages", place
+        first_places.setdefault(stage, place)
+    present = sorted(stage for stage in first_places if stage < stages)
+    for below, above in pairwise([-1, *present, stages]):
+        if above - below > 1:
+            absent = listing("stage", range(below + 1, above), above - below - 1)
+            place = first_places.get(above) or first_places.get(below) or (0, 0)
+            yield "missing", f"no rank runs {absent}", place
+
+
+def repeats(index: Index, sheet: Sheet) -> Iterator[Breach]:
+    seen: dict[Key, Place] = {}
+    for key, place in index.entries:
+        stage, kind, microbatch = key
+        if kind in ("UNSHARD", "RESHARD"):
+            continue
+        rival = (stage, "I" if kind == "B" else "B", microbatch) if kind in ("B", "I") else key
+        if earlier := next((other for other in (key, rival) if other in seen), None):
+            what = "" if earlier == key else f" the backward of {spell(earlier)} in"
+            yield "repeat", f"{spell(key)} repeats{what} {sheet.cell_name(*seen[earlier])}", place
+        seen.setdefault(key, place)
+
+
+def counts(index: Index, microbatches: int) -> Iterator[Breach]:
+    forwards: dict[int, set[int]] = defaultdict(set)
+    first_places: dict[int, Place] = {}
+    for key, place in index.places.items():
+        stage, kind, microbatch = key
+        first_places.setdefault(stage, place)
+        if microbatch >= microbatches:
+            known = f"the schedule has {microbatches}, numbered from 0"
+            yield (
+                "range",
+                f"microbatch {microbatch} of {spell(key)} is out of range: {known}",
+                place,
+            )
+        elif kind == "F":
+            forwards[stage].add(microbatch)
+            if index.backward(stage, microbatch) not in index.places:
+                wanted = f"{stage}B{microbatch}, or {stage}I{microbatch} and {stage}W{microbatch}"
+                yield "missing", f"{spell(key)} has no backward: add {wanted}", place
+        elif kind == "I" and (stage, "W", microbatch) not in index.places:
+            yield "missing", f"{spell(key)} has no {stage}W{microbatch} after it", place
+    for stage, place in first_places.items():
+        if lacking := microbatches - len(forwards[stage]):
+            absent = listing(
+                "microbatch", (m for m in count() if m not in forwards[stage]), lacking
+            )
+            yield "missing", f"stage {stage} has no forward for {absent}", place
+
+
+def order(index: Index, sheet: Sheet) -> Iterator[Breach]:
+    """Within a rank, an action comes after what it needs."""
+    positions: dict[Key, int] = {}
+    for position, (key, _) in enumerate(index.entries):
+        positions.setdefault(key, position)
+    for key, place in index.places.items():
+        for needed in _needs(index, key, place[0]):
+            other = index.places.get(needed)
+            if other is None:
+                yield "order", f"{spell(key)} needs {spell(needed)}, which is missing", place
+            elif other[0] == place[0] and positions[needed] > positions[key]:
+                where = sheet.cell_name(*other)
+                yield "order", f"{spell(key)} comes before {spell(needed)} ({where})", place
+            elif other == place and needed[0] != key[0] and not index.has_comms:
+                yield "order", f"{spell(key)} cannot overlap {spell(needed)}, its input", place
+        reduce = key[0], "REDUCE_GRAD", -1
+        if key[1] in ("B", "W") and positions.get(reduce, len(index.entries)) < positions[key]:
+            message = f"{spell(key)} comes after {spell(reduce)}, so its gradient is not reduced"
+            yield "order", message, place
+
+
+def _needs(index: Index, key: Key, rank: int) -> Iterator[Key]:
+    stage, kind, microbatch = key
+    if kind in ("B", "I", "SEND_F"):
+        yield stage, "F", microbatch
+    elif kind == "W":
+        yield stage, "I", microbatch
+    elif kind == "SEND_B":
+        yield index.backward(stage, microbatch)
+    if upstream := index.upstream(key):
+        receive = stage, "RECV_F" if kind == "F" else "RECV_B", microbatch
+        if index.homes[upstream[0]] == rank and upstream in index.places:
+            yield upstream
+        elif receive in index.places:
+            yield receive
+
+
+def transfers(index: Index) -> Iterator[Breach]:
+    """Whatever crosses between ranks has a send and a receive, and nothing else has."""
+    for key, place in index.places.items():
+        stage, kind, microbatch = key
+        if kind in _PARTNERS:
+            partner = _partner(key)
+            if partner[0] not in index.homes:
+                message = f"{spell(key)} is unmatched: there is no stage {partner[0]}"
+                yield "unmatched", message, place
+            elif index.homes[partner[0]] == index.homes[stage]:
+                message = f"stage {partner[0]} is on the same rank, so {spell(key)} must go"
+                yield "unmatched", message, place
+            elif partner not in index.places:
+                missing = f"rank {index.homes[partner[0]]} has no {spell(partner)}"
+                yield "unmatched", f"{spell(key)} is unmatched: {missing}", place
+        elif (upstream := index.upstream(key)) and index.homes[upstream[0]] != index.homes[stage]:
+            receive = stage, "RECV_F" if kind == "F" else "RECV_B", microbatch
+            if receive not in index.places and _partner(receive) not in index.places:
+                wanted = f"{spell(_partner(receive))} and {spell(receive)}"
+                yield "unmatched", f"{spell(key)} gets no input: add {wanted}", place
+
+
+def transfer_order(index: Index) -> Iterator[Breach]:
+    """PyTorch's transfers carry no tag, so two ranks pair them by order alone."""
+    sent: dict[tuple[int, int], list[Key]] = defaultdict(list)
+    received: dict[tuple[int, int], list[Key]] = defaultdict(list)
+    for key, (rank, _) in index.places.items():
+        if key[1] in _PARTNERS and (other := index.places.get(_partner(key))):
+            if key[1] in SENDS:
+                sent[rank, other[0]].append(key)
+            elif key[1] in RECEIVES:
+                received[other[0], rank].append(key)
+    for pair, sends in sent.items():
+        for send, receive in zip(sends, received[pair], strict=True):
+            if _partner(send) != receive:
+                message = (
+                    f"{spell(receive)} would get the tensor of {spell(send)}: "
+                    f"rank {pair[1]} must receive in the order that rank {pair[0]} sends"
+                )
+                yield "crossed", message, index.places[receive]
+                break
+
+
+def sharding(index: Index) -> Iterator[Breach]:
+    """A stage that is never unsharded is taken not to use FSDP."""
+    unsharded: set[int] = set()
+    for key, place in index.entries:
+        stage, kind, _ = key
+        if (stage, "UNSHARD", -1) not in index.places:
+            continue
+        if kind == "UNSHARD" and stage in unsharded:
+            yield "sharding", f"{spell(key)} finds stage {stage} unsharded already", place
+        elif kind in (*COMPUTE, "RESHARD") and stage not in unsharded:
+            yield "sharding", f"{spell(key)} needs {stage}UNSHARD before it", place
+        if kind == "RESHARD":
+            unsharded.discard(stage)
+        elif kind in (*COMPUTE, "UNSHARD"):
+            unsharded.add(stage)
+
+
+def _partner(key: Key) -> Key:
+    distance, kind = _PARTNERS[key[1]]
+    return key[0] + distance, kind, key[2]
