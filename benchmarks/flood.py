@@ -94,7 +94,7 @@ def flooding(
             links[-1].send(bench.opening(trace_id, {"model": "flood"}))
         for link in links:
             link.flush()
-        window_bytes = max(_ALL_WINDOWS_BYTES // connections, 257 * KIB)
+        window_bytes = max(_ALL_WINDOWS_BYTES // connections, 129 * KIB)
         # Neighbours in the log start far apart in the ring, or they would compress.
         lanes = [
             lend(link, ring, index * 37 * ring.group % ring.messages, window_bytes)

@@ -7,6 +7,7 @@ import mmap
 import os
 import platform
 import re
+import signal
 import statistics
 import subprocess
 import sys
@@ -52,6 +53,7 @@ def main(
 ) -> None:
     """Runs a benchmark, and saves its results with its options and the machine."""
     args = parser.parse_args()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it cleans up
     try:
         args.out.mkdir(parents=True, exist_ok=True)
         results = measure(args)

@@ -5,6 +5,7 @@ rather than a client's.
 """
 
 import os
+import shutil
 import socket
 import statistics
 import subprocess
@@ -15,7 +16,6 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from shutil import disk_usage
 
 from collector.units import format_size
 from collector.wire import frames
@@ -62,7 +62,9 @@ class Report:
 
 def measure(folder: Path, seconds: float, announce: Callable[[str], None]) -> Report:
     """Runs each measurement for `seconds` in a scratch folder inside `folder`, then removes it."""
-    free_bytes = disk_usage(folder).free
+    if not folder.is_dir():
+        raise TracesinkError(f"{folder} is not a folder; name one on the store's disk with --dir")
+    free_bytes = shutil.disk_usage(folder).free
     if free_bytes < _LEAST_FREE_BYTES:
         raise TracesinkError(
             f"{folder} has {format_size(free_bytes)} free, and the benchmark needs "

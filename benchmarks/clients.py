@@ -1,0 +1,176 @@
+"""The clients that users get: push, get, one small write, TLS, and a small push as a process.
+
+Commands are timed as whole processes, start-up included, and interleaved with their yardsticks.
+"""
+
+import argparse
+import filecmp
+import os
+import sys
+import time
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+from statistics import median
+
+import trustme
+
+from benchmarks import harness
+from benchmarks.cases import RING_BYTES, payload
+from benchmarks.harness import MIB, TRACESINK, Results, at_least, at_most, scratch, timed
+from benchmarks.systems import limit_mb_per_s
+from collector.bench import scratch_daemon
+from collector.client import Client
+from sinks.errors import TracesinkError
+
+_TARGET_PUSH, _TARGET_GET, _TARGET_START = 0.4, 0.5, 10
+_RECORD_BYTES = 256
+
+
+def _interleaved(repeats: int, measures: Mapping[str, Callable[[], float]]) -> Results:
+    """The median of each measure under its name, and all of them under `runs`."""
+    rounds = [{name: measure() for name, measure in measures.items()} for _ in range(repeats)]
+    return {name: median(each[name] for each in rounds) for name in measures} | {"runs": rounds}
+
+
+def _large_file(folder: Path, mib: int) -> Path:
+    path = folder / "large.bin"
+    with path.open("wb") as file:
+        for offset in range(0, mib * MIB, RING_BYTES):
+            file.write(payload()[: mib * MIB - offset])
+        file.flush()
+        os.fsync(file.fileno())
+    return path
+
+
+def _mb_per_s(path: Path, *command: object) -> float:
+    return path.stat().st_size / 1e6 / timed(*command)
+
+
+def _push(args: argparse.Namespace) -> Results:
+    with scratch(args.dir) as files:
+        large = _large_file(files, args.file_mib)
+        authority = trustme.CA()
+        certificate = authority.issue_cert("127.0.0.1")
+        ca, cert, key = (str(files / name) for name in ("ca.pem", "cert.pem", "key.pem"))
+        authority.cert_pem.write_to_path(ca)
+        certificate.cert_chain_pems[0].write_to_path(cert)
+        certificate.private_key_pem.write_to_path(key)
+
+        def push(scheme: str, serve_options: list[str], push_options: list[str]) -> float:
+            with (
+                scratch(args.dir) as store,
+                scratch_daemon(store, *serve_options, scheme=scheme) as daemon,
+            ):
+                to = f"{scheme}127.0.0.1:{daemon.port}"
+                return _mb_per_s(large, *TRACESINK, "push", large, "--to", to, *push_options)
+
+        rates = _interleaved(
+            args.repeats,
+            {
+                "limit_mb_per_s": lambda: limit_mb_per_s(args.dir, args.seconds),
+                "push_mb_per_s": lambda: push("", [], []),
+                "tls_mb_per_s": lambda: push(
+                    "tls://", ["--tls-cert", cert, "--tls-key", key], ["--tls-ca", ca]
+                ),
+            },
+        )
+    limit, plain, tls = (rates[f"{name}_mb_per_s"] for name in ("limit", "push", "tls"))
+    verdict = at_least(plain / limit, _TARGET_PUSH)
+    print(f"push: {plain:.0f} MB/s, the limit {limit:.0f} MB/s; ratio {verdict}")
+    print(f"push over TLS: {tls:.0f} MB/s")
+    return rates
+
+
+def _prepare_cache(folder: Path, cached: bool) -> None:
+    """Puts every file in the page cache, or takes every file out of it."""
+    for path in filter(Path.is_file, folder.rglob("*")):
+        with path.open("rb", buffering=0) as file:
+            while cached and file.read(MIB):
+                pass
+            if not cached:
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def _get(args: argparse.Namespace) -> Results:
+    results = {}
+    with scratch(args.dir) as files, scratch(args.dir) as store:
+        large = _large_file(files, args.file_mib)
+        with scratch_daemon(store) as daemon:
+            harness.run(*TRACESINK, "push", large, "--to", f"127.0.0.1:{daemon.port}")
+
+        def copy(source: Path, cached: bool, *command: object) -> float:
+            harness.warm_memory()
+            _prepare_cache(source, cached)
+            with scratch(args.dir) as output:
+                rate = _mb_per_s(large, *command, output)
+                if not filecmp.cmp(large, output / large.name, shallow=False):
+                    raise TracesinkError(f"{' '.join(map(str, command))} wrote the wrong bytes")
+            return rate
+
+        get = [*TRACESINK, "get", "latest", "--store", store, "-o"]
+        for name, cached in (("cached", True), ("uncached", False)):
+            rates = results[name] = _interleaved(
+                args.repeats,
+                {
+                    "cp_mb_per_s": partial(copy, files, cached, "cp", "--reflink=never", large),
+                    "get_mb_per_s": partial(copy, store, cached, *get),
+                },
+            )
+            ours, cp = rates["get_mb_per_s"], rates["cp_mb_per_s"]
+            verdict = at_least(ours / cp, _TARGET_GET)
+            print(f"get, {name}: {ours:.0f} MB/s, cp {cp:.0f} MB/s; ratio {verdict}")
+    return results
+
+
+def _python_write_ns(port: int, writes: int) -> float:
+    """The mean over a loop of writes, with the wait for the last acknowledgement."""
+    record = payload()[:_RECORD_BYTES]
+    with Client(f"127.0.0.1:{port}", device="bench") as client, client.trace() as trace:
+        stream = trace.stream("data")
+        stream.flush()
+        start_ns = time.perf_counter_ns()
+        for _ in range(writes):
+            stream.write(record)
+        stream.flush()
+        return (time.perf_counter_ns() - start_ns) / writes
+
+
+def _write(args: argparse.Namespace) -> Results:
+    with scratch(args.dir) as store, scratch_daemon(store) as daemon:
+        costs = _interleaved(
+            args.repeats, {"python_ns": lambda: _python_write_ns(daemon.port, args.writes)}
+        )
+    print(f"One {_RECORD_BYTES} B write in Python: {costs['python_ns']:.0f} ns")
+    return costs
+
+
+def _small_push(args: argparse.Namespace) -> Results:
+    with scratch(args.dir) as folder, scratch_daemon(folder / "store") as daemon:
+        small = folder / "small.bin"
+        small.write_bytes(payload()[:4096])
+        push = [*TRACESINK, "push", small, "--to", f"127.0.0.1:{daemon.port}"]
+        times = _interleaved(
+            5 * args.repeats,
+            {
+                "python_s": lambda: timed(sys.executable, "-c", "pass"),
+                "push_s": lambda: timed(*push),
+            },
+        )
+    ours_ms, python_ms = times["push_s"] * 1000, times["python_s"] * 1000
+    verdict = at_most(ours_ms / python_ms, _TARGET_START)
+    print(f"push of 4 KiB: {ours_ms:.0f} ms, python -c pass {python_ms:.1f} ms; ratio {verdict}")
+    return times
+
+
+PARTS = {"push": _push, "get": _get, "write": _write, "small-push": _small_push}
+
+if __name__ == "__main__":
+    parser = harness.parser_for(__doc__)
+    add = parser.add_argument
+    add("--parts", nargs="+", choices=list(PARTS), default=list(PARTS))
+    add("--file-mib", type=int, default=2048, help="of the large file (default: %(default)s)")
+    add("--seconds", type=float, default=2, help="of the limit's runs (default: %(default)s)")
+    add("--writes", type=int, default=1_000_000, help="in a run (default: %(default)s)")
+    add("--repeats", type=int, default=3, help="runs of each kind (default: %(default)s)")
+    harness.main("clients", parser, lambda args: {part: PARTS[part](args) for part in args.parts})
