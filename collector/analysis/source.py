@@ -1,12 +1,12 @@
 """A source is what analysis reads: a stored trace, or local files that stand in for one."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from sinks.errors import NotFoundError
+from sinks.errors import MissingDataError, NotFoundError
 from sinks.store.base import Store
 from sinks.store.model import Gap, TraceInfo
 
@@ -62,6 +62,26 @@ class Source:
             for s in info.streams
         )
         return cls(info.id, parts, info.device, info.tags, info)
+
+    def part(self, name: str) -> Part:
+        for part in self.parts:
+            if part.name == name:
+                return part
+        raise NotFoundError(f"{self.name} has no {name!r}; it has {listing(self.parts)}")
+
+
+def listing(parts: Sequence[Part]) -> str:
+    """The first few names, for a message."""
+    names = ", ".join(part.name for part in parts[:8]) or "nothing"
+    return names + (f" and {len(parts) - 8} more" if len(parts) > 8 else "")
+
+
+def peek(part: Part, offset: int, length: int) -> bytes:
+    """Bytes to recognise a part by. A part that cannot give them is not recognised."""
+    try:
+        return part.read(offset, length)
+    except (MissingDataError, PermissionError):
+        return b""
 
 
 def file_part(path: Path, name: str) -> Part:

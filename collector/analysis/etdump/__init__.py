@@ -1,0 +1,6 @@
+"""Reads ExecuTorch's ETDump and its debug buffer, with no torch and no flatc."""
+
+from collector.analysis.etdump.dump import ETDump, Run, Tensor
+from collector.analysis.etdump.locate import read_etdump
+
+__all__ = ["ETDump", "Run", "Tensor", "read_etdump"]

@@ -1,0 +1,169 @@
+"""A dump that has been read: its runs, its events as columns, and its tensors on demand."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from collector.analysis.etdump import columns as c
+from collector.analysis.etdump.buffer import DebugBuffer
+from collector.analysis.etdump.decode import Decoded, Run
+from collector.analysis.etdump.timing import Timing, measure
+from collector.analysis.filters import EventFilter
+from collector.analysis.flatbuffer import Array
+from collector.analysis.source import Part, Source
+from collector.analysis.tensors import SCALAR_TYPES, to_array
+from sinks.errors import NotFoundError
+
+__all__ = ["ETDump", "Run", "Tensor"]
+
+ASSUMED_TICKS_PER_SECOND = 10**9
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """A logged tensor. `event` is a row of the dump's columns, `position` its place in a list."""
+
+    event: int
+    position: int
+    run: int
+    instruction_id: int | None
+    operator: str
+    is_output: bool
+    dtype: str
+    sizes: tuple[int, ...]
+    strides: tuple[int, ...]
+    offset: int
+    nbytes: int
+    _buffer: DebugBuffer = field(repr=False, compare=False)
+
+    def read(self) -> bytes:
+        """The bytes in memory order. Raises if they are missing."""
+        return self._buffer.read(self.offset, self.nbytes)
+
+    def numpy(self) -> Array:
+        """A read-only array that honours the strides. Raises if the bytes are missing."""
+        return to_array(self.read(), self.dtype, self.sizes, self.strides)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ETDump:
+    """Made by `read_etdump`. `notes` are remarks that a user should see."""
+
+    source: Source
+    part: Part
+    decoded: Decoded
+    buffer: DebugBuffer
+    ticks_per_second: int
+    ticks_assumed: bool
+    notes: tuple[str, ...]
+
+    @property
+    def version(self) -> int:
+        return self.decoded.version
+
+    @property
+    def runs(self) -> tuple[Run, ...]:
+        return self.decoded.runs
+
+    @property
+    def events(self) -> Array:
+        return self.decoded.events
+
+    @property
+    def strings(self) -> list[str]:
+        return self.decoded.strings
+
+    @cached_property
+    def timing(self) -> Timing:
+        return measure(self.events, self.strings)
+
+    def columns(self) -> dict[str, Array]:
+        """Every event in file order. Arrays are masked where a column does not apply."""
+        from collector.analysis.etdump.table import event_columns
+
+        return event_columns(self)
+
+    def tensors(self) -> Iterator[Tensor]:
+        """Every logged tensor in file order. No bytes are read until a tensor is asked for them."""
+        for event in np.flatnonzero(self.events["tensor_count"]).tolist():
+            yield from self.tensors_of(event)
+
+    def tensors_of(self, event: int) -> list[Tensor]:
+        row, table = self.events[event], self.decoded.tensors
+        first = int(row["first_tensor"])
+        described = table.rows[first : first + int(row["tensor_count"])].tolist()
+        return [
+            Tensor(
+                event,
+                position,
+                int(row["run"]),
+                int(row["instruction"]) if row["chain"] >= 0 else None,
+                self.strings[row["operator"]],
+                bool(row["is_output"]),
+                SCALAR_TYPES[scalar_type][0],
+                tuple(table.sizes[dim : dim + rank].tolist()),
+                tuple(table.strides[dim : dim + rank].tolist()),
+                offset,
+                nbytes,
+                self.buffer,
+            )
+            for position, (offset, nbytes, dim, rank, scalar_type) in enumerate(described)
+        ]
+
+    def scalar_of(self, event: int) -> int | float | bool | None:
+        kind, bits = self.events["value_kind"][event], self.events["scalar"][event]
+        if kind in (c.FLOAT, c.DOUBLE):
+            return float(bits.view("<f8"))
+        return int(bits) if kind == c.INT else bool(bits) if kind == c.BOOL else None
+
+    def select(
+        self,
+        *,
+        include: EventFilter | None = None,
+        exclude: EventFilter | None = None,
+        runs: Collection[int] | None = None,
+    ) -> "ETDump":
+        """The dump with only the events of `runs` that match `include` and not `exclude`."""
+        if include is None and exclude is None and runs is None:
+            return self
+        keep = np.ones(len(self.events), bool)
+        if runs is not None:
+            for run in runs:
+                if not 0 <= run < len(self.runs):
+                    raise NotFoundError(
+                        f"{self.source.name} has no run {run}; its runs are 0 to "
+                        f"{len(self.runs) - 1}"
+                    )
+            keep &= np.isin(self.events["run"], list(runs))
+        notes = self.notes
+        for event_filter, wanted in ((include, True), (exclude, False)):
+            if event_filter is not None:
+                matching = self._matching(event_filter)
+                keep &= matching == wanted
+                if not matching.any():
+                    notes += (
+                        f"the {'include' if wanted else 'exclude'} filter matches no event of "
+                        f"{self.source.name}; a pattern must match a whole name, as '.*conv.*' "
+                        "does",
+                    )
+        return replace(self, decoded=replace(self.decoded, events=self.events[keep]), notes=notes)
+
+    def _matching(self, event_filter: EventFilter) -> Array:
+        """Asks the filter once for each distinct pair of a name and a handle."""
+        events = self.events
+        instructions = np.where(events["chain"] >= 0, events["instruction"], -1)
+        handles = np.where(events["delegate_id"] != -1, events["delegate_id"], instructions)
+        groups, firsts = c.number_groups(events["label"], events["operator"], handles)
+        verdicts = []
+        for label, operator, handle in zip(
+            *(column[firsts].tolist() for column in (events["label"], events["operator"], handles)),
+            strict=True,
+        ):
+            names = {self.strings[operator], self.strings[label] or self.strings[operator]}
+            verdicts.append(
+                any(event_filter.matches(name, None if handle == -1 else handle) for name in names)
+            )
+        matching: Array = np.array(verdicts, bool)[groups]
+        return matching

@@ -1,0 +1,192 @@
+"""Finds a source's dump and debug buffer, reads the dump, and explains what is wrong with it."""
+
+import posixpath
+import re
+from dataclasses import replace
+
+from collector.analysis.errors import AmbiguousError, MalformedError
+from collector.analysis.etdump.buffer import DebugBuffer
+from collector.analysis.etdump.decode import Decoded, decode
+from collector.analysis.etdump.dump import ASSUMED_TICKS_PER_SECOND, ETDump
+from collector.analysis.etdump.labels import label_events
+from collector.analysis.program import FLAT_TENSOR, PROGRAM
+from collector.analysis.source import Part, Source, file_part, listing, peek
+from sinks.errors import MissingDataError, NotFoundError, TracesinkError
+
+IDENTIFIER = b"ED00"
+_DUMP_SUFFIXES = (".etdp", ".etdump", "etdump.bin")
+_TAIL_BYTES = 4096
+_NO_TRACER = (
+    "the runtime was built without ET_EVENT_TRACER_ENABLED, or the tracer was never given to the "
+    "module; fix that and capture again"
+)
+
+
+def read_etdump(
+    source: Source,
+    *,
+    dump: str | None = None,
+    debug_buffer: str | Part | None = None,
+    ticks_per_second: int | None = None,
+) -> ETDump:
+    """Reads a source's dump. `dump` and `debug_buffer` name its parts, where there is a choice.
+
+    A missing or short debug buffer raises nothing here, but only when a tensor is read.
+    """
+    if ticks_per_second is not None and ticks_per_second <= 0:
+        raise TracesinkError("the tick rate must be above 0 ticks a second")
+    part = source.part(dump) if dump else _only_dump(source)
+    decoded = _read(part, source)
+    decoded = replace(decoded, strings=label_events(decoded.events, decoded.strings))
+    tensors = decoded.tensors.rows
+    stored = (tensors["nbytes"] > 0) & (tensors["offset"] >= 0)
+    used_bytes = int((tensors["offset"] + tensors["nbytes"])[stored].max(initial=0))
+
+    buffer = source.part(debug_buffer) if isinstance(debug_buffer, str) else debug_buffer
+    found = buffer or _find_buffer(source, part, used_bytes)
+    notes = []
+    if used_bytes and isinstance(found, Part) and not _ends_at(found, used_bytes):
+        notes.append(
+            f"the debug buffer {found.name} of {source.name} holds data past the last tensor; "
+            "check that it was written with this dump"
+        )
+    if not len(decoded.events):
+        notes.append(f"{source.name} has no events: they were filtered out, or {_NO_TRACER}")
+    rate = ticks_per_second or part.ticks_per_second
+    return ETDump(
+        source,
+        part,
+        decoded,
+        DebugBuffer(found, used_bytes, source.name),
+        rate or ASSUMED_TICKS_PER_SECOND,
+        not rate,
+        tuple(notes),
+    )
+
+
+def find_dumps(source: Source) -> list[Part]:
+    """The parts that hold a dump; failing those, the parts that are named like one."""
+    named = [part for part in source.parts if part.name.lower().endswith(_DUMP_SUFFIXES)]
+    return [part for part in source.parts if _is_dump(part)] or named
+
+
+def _is_dump(part: Part) -> bool:
+    return peek(part, 8, 4) == IDENTIFIER
+
+
+def _only_dump(source: Source) -> Part:
+    dumps = find_dumps(source)
+    if len(dumps) > 1:
+        raise AmbiguousError(
+            f"{source.name} has {len(dumps)} ETDumps ({listing(dumps)}); choose one with --dump"
+        )
+    if not dumps:
+        raise NotFoundError(
+            f"{source.name} has no ETDump (a file with ED00 at byte 8, usually *.etdp); it has "
+            f"{listing(source.parts)}"
+        )
+    return dumps[0]
+
+
+def _read(part: Part, source: Source) -> Decoded:
+    name = str(part.path) if part.path else f"{part.name} of trace {source.name}"
+    if part.gaps:
+        raise MissingDataError(
+            f"{name} has a gap: {part.gaps[0]}; a dump can only be read whole, so push it or "
+            "capture it again"
+        )
+    arriving = source.trace is not None and source.trace.state != "complete"
+    cut_short = (
+        "its sender has not finished, so wait for it or push the trace again"
+        if arriving
+        else "the copy or the write was interrupted, so copy it again, in binary mode"
+    )
+    if not part.size:
+        raise MalformedError(f"{name} is empty: {cut_short if arriving else _NO_TRACER}")
+    header = part.read(0, 12)
+    if len(header) < 12:
+        raise MalformedError(f"{name} is truncated, with only {len(header)} bytes: {cut_short}")
+    if header[8:] != IDENTIFIER:
+        raise MalformedError(
+            f"{name} is not an ETDump, as it lacks ED00 at byte 8; if it is compressed or in "
+            "base64, decode it first"
+        )
+    size = int.from_bytes(header[:4], "little") + 4
+    if size > part.size:
+        raise MalformedError(f"{name} is truncated, with {part.size} of {size} bytes: {cut_short}")
+    if size < part.size:
+        joined = part.read(size + 8, 4) == IDENTIFIER
+        raise MalformedError(
+            f"{name} holds several dumps joined together, the first of {size} bytes: each was "
+            "appended to one file; write each to a file or stream of its own, or split them"
+            if joined
+            else f"{name} has {part.size - size} bytes after its dump: a whole buffer was saved, "
+            f"or the copy changed its line ends; keep the first {size} bytes, or copy it again "
+            "in binary mode"
+        )
+    try:
+        return decode(part.read(0, size))
+    except MalformedError as error:
+        raise MalformedError(
+            f"{name} is malformed ({error}): the runtime writes such a dump when it logs a "
+            "float16 or bfloat16 tensor; capture again without a debug buffer or in float32, or "
+            "copy the file again if it was damaged"
+        ) from None
+
+
+def _find_buffer(source: Source, dump: Part, used_bytes: int) -> Part | TracesinkError:
+    """Tries a name made from the dump's, then the usual names, then any file that fits."""
+    parts = source.parts
+    lone_file = dump.path is not None and len(parts) == 1 and str(dump.path) == source.name
+    if lone_file and dump.path and used_bytes:
+        parts = tuple(file_part(p, p.name) for p in dump.path.parent.iterdir() if p.is_file())
+    others = [part for part in parts if part.name != dump.name]
+    beside = [part for part in others if _folder(part) == _folder(dump)]
+    rivals = [part for part in beside if _is_dump(part)]
+    binary = [part for part in beside if part.name.lower().endswith(".bin") and not _is_dump(part)]
+    usual = [part for part in binary if "debug" in _stem(part)]
+
+    paired = [part for part in usual or binary if _words(part) == _words(dump)]
+    paired = paired if usual else [part for part in paired if _fits(part, used_bytes)]
+    if len(paired) == 1 and _words(dump) not in map(_words, rivals):
+        return paired[0]
+    candidates = usual or [part for part in others if not lone_file and _fits(part, used_bytes)]
+    if len(candidates) > 1 or (candidates and rivals):
+        return AmbiguousError(
+            f"cannot tell which debug buffer belongs to {dump.name} of {source.name} "
+            f"(perhaps {listing(candidates)}); choose one with --debug-buffer"
+        )
+    if candidates:
+        return candidates[0]
+    return MissingDataError(
+        f"the debug buffer of {source.name} is missing: the dump holds only the tensors' shapes, "
+        "and their bytes went to a second file, usually debug.bin; put that beside the dump, or "
+        "name it with --debug-buffer"
+    )
+
+
+def _stem(part: Part) -> str:
+    return posixpath.splitext(posixpath.basename(part.name))[0].lower()
+
+
+def _folder(part: Part) -> str:
+    return posixpath.dirname(part.name)
+
+
+def _words(part: Part) -> list[str]:
+    """What `run1.etdp` shares with `run1_debug.bin`, and not with `run2_debug.bin`."""
+    words = re.findall(r"[^\W\d_]+|\d+", _stem(part))
+    return [word for word in words if word not in ("debug", "buffer", "output", "trace", "etdump")]
+
+
+def _fits(part: Part, used_bytes: int) -> bool:
+    return (
+        0 < used_bytes <= part.size
+        and not (part.gaps or _is_dump(part) or peek(part, 4, 4) in (PROGRAM, FLAT_TENSOR))
+        and _ends_at(part, used_bytes)
+    )
+
+
+def _ends_at(part: Part, used_bytes: int) -> bool:
+    """A buffer is saved either as far as it was used, or whole with a tail of zeros."""
+    return not any(peek(part, used_bytes, _TAIL_BYTES))

@@ -1,0 +1,62 @@
+"""Writes dumps as one Perfetto trace, with a process for each."""
+
+from collections.abc import Iterable, Iterator
+from itertools import count
+from typing import Any, BinaryIO
+
+from collector.analysis.etdump import ETDump
+from collector.analysis.etdump.timing import ROLES
+from collector.analysis.export.timeline import edges, slices
+from collector.text import printable
+from sinks.extras import needs_extra
+
+_BATCH_PACKETS = 4096
+
+
+def write_perfetto(dumps: Iterable[ETDump], file: BinaryIO) -> None:
+    """Dumps share no clock, so each one's first event is put at 0."""
+    with needs_extra("perfetto", "a Perfetto trace"):
+        from perfetto.protos.perfetto.trace import perfetto_trace_pb2 as protos
+
+    uuids = count(1)
+    for pid, dump in enumerate(dumps, 1):
+        # Serialised traces concatenate, so no more than a batch is ever held.
+        trace = protos.Trace()
+        for fields in _packets(dump, pid, uuids, protos.TrackEvent):
+            trace.packet.add(trusted_packet_sequence_id=pid, **fields)
+            if len(trace.packet) == _BATCH_PACKETS:
+                file.write(trace.SerializeToString())
+                trace = protos.Trace()
+        file.write(trace.SerializeToString())
+
+
+def _packets(dump: ETDump, pid: int, uuids: Iterator[int], types: Any) -> Iterator[dict[str, Any]]:
+    source, timing = dump.source, dump.timing
+    title = f"{source.device} ({source.name})" if source.device else source.name
+    if dump.ticks_assumed:
+        title += " [ticks assumed to be ns]"
+    process = next(uuids)
+    described = {"pid": pid, "process_name": printable(title)}
+    yield {"track_descriptor": {"uuid": process, "process": described}}
+
+    runs = dump.events["run"][timing.rows].tolist()
+    for track_name, spans in zip(("runtime", "delegates"), slices(dump), strict=True):
+        tracks: dict[int, int] = {}
+        for lane, span, begins in edges(spans):
+            if lane not in tracks:
+                tracks[lane] = next(uuids)
+                track = {"uuid": tracks[lane], "parent_uuid": process, "name": track_name}
+                yield {"track_descriptor": track}
+            event: dict[str, Any] = {"track_uuid": tracks[lane], "type": types.TYPE_SLICE_END}
+            if begins:
+                row = span.row
+                details = {"run": runs[row], "ticks": int(timing.ticks[row])}
+                if timing.chain[row] >= 0:
+                    details["instruction_id"] = int(timing.instruction[row])
+                event.update(
+                    type=types.TYPE_SLICE_BEGIN,
+                    name=dump.strings[timing.label[row]],
+                    categories=[ROLES[timing.role[row]]],
+                    debug_annotations=[{"name": k, "int_value": v} for k, v in details.items()],
+                )
+            yield {"timestamp": span.start_ns if begins else span.end_ns, "track_event": event}

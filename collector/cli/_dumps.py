@@ -1,0 +1,128 @@
+"""What `show`, `diff` and `export` share: the options that open dumps, and how figures print."""
+
+import argparse
+import math
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+from collector.analysis.etdump import ETDump, read_etdump
+from collector.analysis.source import Part, Source, file_part
+from collector.cli._filters import add_filter_options, event_filters
+from collector.cli._options import count, typed
+from collector.cli._output import print_line, print_table
+from collector.cli._stores import add_store, open_sources
+from sinks.errors import TracesinkError
+
+T = TypeVar("T")
+_RATE = re.compile(r"\s*([0-9.]+(?:e\+?[0-9]+)?)\s*([kmg]?)(?:hz)?\s*")
+
+
+def _parse_rate(text: str) -> int:
+    match = _RATE.fullmatch(text.lower().replace("_", ""))
+    try:
+        rate = float(match[1]) * 1000 ** " kmg".index(match[2] or " ") if match else 0
+    except ValueError:
+        rate = 0
+    if not 1 <= rate < 2**63:
+        raise ValueError(f"{text!r} is not a tick rate; write one like 1000000, 1e9 or 480MHz")
+    return round(rate)
+
+
+def add_dump_options(parser: argparse.ArgumentParser, *, several: bool) -> None:
+    add_store(parser)
+    each = "Give an option once for all sources, or once for each." if several else None
+    group = parser.add_argument_group("reading a dump", each)
+    options: list[tuple[str, Any, str, str]] = [
+        ("--dump", str, "NAME", "the stream or file that is the ETDump, if there are several"),
+        ("--debug-buffer", str, "NAME", "the stream, or the path, that is its debug buffer"),
+        (
+            "--ticks-per-second",
+            typed(_parse_rate),
+            "RATE",
+            "the device's tick rate, such as 480MHz (default: the trace's, or else nanoseconds)",
+        ),
+        ("--run", count, "N", "only this run; run 0 is usually the load of the method"),
+    ]
+    for flag, kind, metavar, text in options:
+        group.add_argument(flag, action="append", default=[], type=kind, metavar=metavar, help=text)
+    add_filter_options(parser)
+
+
+@contextmanager
+def open_dumps(args: argparse.Namespace, names: Sequence[str]) -> Iterator[Iterator[ETDump]]:
+    """Each source's dump, filtered. One is read only when its turn comes."""
+    include, exclude = event_filters(args)
+    choices = [
+        _for_each(getattr(args, option), option, len(names))
+        for option in ("dump", "debug_buffer", "ticks_per_second", "run")
+    ]
+    with open_sources(args, names) as sources:
+        yield (
+            read_etdump(
+                source, dump=dump, debug_buffer=_buffer(source, buffer), ticks_per_second=rate
+            ).select(include=include, exclude=exclude, runs=None if run is None else [run])
+            for source, dump, buffer, rate, run in zip(sources, *choices, strict=True)
+        )
+
+
+def _for_each(values: list[T], option: str, sources: int) -> list[T | None]:
+    if len(values) not in (0, 1, sources):
+        raise TracesinkError(
+            f"--{option.replace('_', '-')} is given {len(values)} times; give it once"
+            + (f", or once for each of the {sources} sources" if sources > 1 else "")
+        )
+    return [*values] if len(values) == sources else [values[0] if values else None] * sources
+
+
+def _buffer(source: Source, name: str | None) -> str | Part | None:
+    if name and all(part.name != name for part in source.parts) and Path(name).is_file():
+        return file_part(Path(name), name)
+    return name
+
+
+def add_top(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--top",
+        type=count,
+        default=30,
+        metavar="N",
+        help="rows in a table; 0 for all (default: 30)",
+    )
+
+
+def print_section(headings: Sequence[str], rows: Sequence[Sequence[object]], top: int = 0) -> None:
+    """A blank line and a table, unless it has no rows."""
+    if rows:
+        print_line()
+        print_table(headings, rows[: top or None])
+        if 0 < top < len(rows):
+            print_line(f"... and {len(rows) - top} more; --top 0 shows all")
+
+
+def describe_source(identity: dict[str, Any]) -> str:
+    device = f" from {identity['device']}" if identity["device"] else ""
+    unit = (
+        "ticks assumed to be nanoseconds; set --ticks-per-second if they are not"
+        if identity["ticks_assumed"]
+        else f"{identity['ticks_per_second']:,} ticks a second"
+    )
+    return f"{identity['source']}{device} ({unit})"
+
+
+def format_time(seconds: float) -> str:
+    for unit, scale in (("s", 1), ("ms", 1e3), ("us", 1e6)):
+        if abs(seconds) * scale >= 0.9995:
+            digits = max(0, 2 - int(math.log10(abs(seconds) * scale / 0.9995)))
+            return f"{seconds * scale:.{digits}f} {unit}"
+    return f"{seconds * 1e9:.0f} ns"
+
+
+def format_number(number: float | None) -> str:
+    return "-" if number is None else f"{number:.4g}" if isinstance(number, float) else str(number)
+
+
+def format_instruction(row: dict[str, Any]) -> str:
+    return format_number(row["instruction_id"])

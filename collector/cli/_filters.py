@@ -1,0 +1,82 @@
+"""The options that keep or exclude events. `push` loads this, so it imports nothing heavy."""
+
+import argparse
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from collector.cli._options import typed
+from collector.cli._output import warn
+
+if TYPE_CHECKING:
+    from collector.analysis.filters import EventFilter
+
+
+def _parse_handles(text: str) -> tuple[int, int]:
+    start, colon, end = (word.strip() for word in text.partition(":"))
+    if not start.isdecimal() or (colon and not end.isdecimal()):
+        raise ValueError(f"{text!r} is not a range; write 3:7 for 3 to 6, or one number")
+    return int(start), int(end) if colon else int(start) + 1
+
+
+def add_filter_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group(
+        "event filters",
+        "A pattern is RE2 and must match a whole name, as '.*conv.*' does. A handle is an\n"
+        "instruction id, or a delegate's integer id. Given patterns and a range, an event\n"
+        "must match both.",
+    )
+    for flag, verb in (("--include", "keep only"), ("--exclude", "leave out")):
+        group.add_argument(
+            flag,
+            action="append",
+            default=[],
+            metavar="PATTERN",
+            help=f"{verb} events whose name matches; repeatable",
+        )
+        group.add_argument(
+            f"{flag}-handles",
+            type=typed(_parse_handles),
+            metavar="START:END",
+            help=f"{verb} events with a handle from START to below END",
+        )
+
+
+def event_filters(args: argparse.Namespace) -> tuple["EventFilter | None", "EventFilter | None"]:
+    """The filter to include by, and the filter to exclude by."""
+
+    def build(patterns: list[str], handles: tuple[int, int] | None) -> "EventFilter | None":
+        if not patterns and not handles:
+            return None
+        from collector.analysis.filters import ETDumpFilter
+
+        return ETDumpFilter(patterns, handles)
+
+    return build(args.include, args.include_handles), build(args.exclude, args.exclude_handles)
+
+
+@contextmanager
+def filtered_files(
+    args: argparse.Namespace, files: list[tuple[str, Path]]
+) -> Iterator[list[tuple[str, Path]]]:
+    """The streams to push, with each dump and debug buffer replaced by a filtered copy."""
+    include, exclude = event_filters(args)
+    if include is None and exclude is None:
+        yield files
+        return
+    from tempfile import TemporaryDirectory
+
+    from collector.analysis.etdump.redact import redact
+    from collector.analysis.source import Source, file_part
+    from sinks.errors import TracesinkError
+
+    for _, path in files:
+        if not path.is_file():
+            raise TracesinkError(f"a filter works only on files, and {path} is not one")
+    source = Source("this push", tuple(file_part(path, name) for name, path in files))
+    with TemporaryDirectory(prefix="tracesink-") as folder:
+        copies, notes = redact(source, Path(folder), include, exclude)
+        for note in notes:
+            warn(note)
+        yield [(name, copies.get(name, path)) for name, path in files]

@@ -1,0 +1,38 @@
+"""Opens the file that `-o` names, so that a failure never leaves half a result there."""
+
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from sinks.errors import TracesinkError
+
+
+@contextmanager
+def output_file(name: str | Path) -> Iterator[BinaryIO]:
+    """`-` is stdout."""
+    if name == "-":
+        yield sys.stdout.buffer
+        return
+    if os.path.exists(name) and not os.path.isfile(name):
+        with open(name, "wb") as device:
+            yield device
+        return
+    path = Path(name).resolve()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".tracesink-{os.urandom(8).hex()}.partial")
+    try:
+        with partial.open("xb") as file:
+            yield file
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def refuse_overwrite(outputs: Iterable[str | Path], inputs: Iterable[Path | None]) -> None:
+    existing = [output for output in outputs if os.path.exists(output)]
+    for source in filter(None, inputs):
+        if any(source.samefile(output) for output in existing):
+            raise TracesinkError(f"the output would overwrite {source}, which it is made from")

@@ -1,0 +1,83 @@
+"""Convert ExecuTorch traces for other tools.
+
+formats:
+  perfetto  a timeline for ui.perfetto.dev, with a process for each source
+  parquet   a row for each event
+  csv       the same rows, safe to open in a spreadsheet
+  npz       the logged tensors, for numpy.load
+  etdump    the events that pass the filters, and a debug buffer of only their tensors;
+            PATH is a folder, or NAME.etdp to have the buffer beside it as NAME.debug.bin
+
+examples:
+  tracesink export 3fa1 9c07 --format perfetto -o devices.pftrace
+  tracesink export capture/ --format etdump --exclude '.*embedding.*' -o shareable/
+"""
+
+import argparse
+from collections.abc import Iterator
+from pathlib import Path
+
+from collector.analysis import export
+from collector.analysis.etdump import ETDump
+from collector.cli._dumps import add_dump_options, open_dumps
+from collector.cli._options import add_json
+from collector.cli._outfile import output_file, refuse_overwrite
+from collector.cli._output import print_json, print_line, warn
+from collector.cli._stores import SOURCE_HELP
+from sinks.errors import TracesinkError
+
+_FORMATS = ["perfetto", "parquet", "csv", "npz", "etdump"]
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("sources", nargs="+", metavar="SOURCE", help=SOURCE_HELP)
+    parser.add_argument(
+        "--format", required=True, choices=_FORMATS, type=str.lower, help="what to write"
+    )
+    parser.add_argument(
+        "-o", "--output", required=True, metavar="PATH", help="where to write it; - for stdout"
+    )
+    add_json(parser)
+    add_dump_options(parser, several=True)
+
+
+def run(args: argparse.Namespace) -> int:
+    if args.output == "-" and (args.json or args.format == "etdump"):
+        raise TracesinkError("stdout cannot take two things; give -o a path")
+    if args.format == "etdump" and len(args.sources) > 1:
+        raise TracesinkError("an ETDump holds one trace; export each source by itself")
+    paths = _etdump_paths(Path(args.output)) if args.format == "etdump" else [args.output]
+    events = 0
+
+    def checked(dumps: Iterator[ETDump]) -> Iterator[ETDump]:
+        nonlocal events
+        for dump in dumps:
+            refuse_overwrite(paths, [part.path for part in (dump.part, dump.buffer.part) if part])
+            for note in dump.notes:
+                warn(note)
+            events += len(dump.events)
+            yield dump
+
+    with open_dumps(args, args.sources) as unchecked:
+        dumps = checked(unchecked)
+        if args.format == "etdump":
+            dump = next(dumps)
+            with output_file(paths[0]) as file, output_file(paths[1]) as buffer:
+                export.write_etdump(dump, file, buffer)
+        else:
+            with output_file(args.output) as file:
+                if args.format == "npz":
+                    export.write_npz(list(dumps), file)
+                else:
+                    getattr(export, f"write_{args.format}")(dumps, file)
+    if args.json:
+        print_json({"format": args.format, "files": paths, "events": events})
+    elif args.output != "-":
+        print_line(f"wrote {' and '.join(paths)}")
+    return 0
+
+
+def _etdump_paths(output: Path) -> list[str]:
+    if output.suffix.lower() in (".etdp", ".etdump") and not output.is_dir():
+        return [str(output), str(output.with_suffix(".debug.bin"))]
+    return [str(output / "trace.etdp"), str(output / "debug.bin")]
