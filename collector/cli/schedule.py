@@ -10,7 +10,7 @@ examples:
 import argparse
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import asdict
 from pathlib import Path
 
@@ -22,7 +22,7 @@ from collector.analysis.schedule.sheet import read_sheet
 from collector.analysis.schedule.sources import extract, naming, read_csv, timeline_of
 from collector.analysis.schedule.svg import render
 from collector.analysis.schedule.timeline import timeline_to_json
-from collector.analysis.source import Source
+from collector.analysis.source import Part, Source
 from collector.cli._options import add_json, add_selection, count, selection
 from collector.cli._output import print_json, print_line, print_table, warn
 from collector.cli._stores import SOURCE_HELP, add_store, open_sources, open_store
@@ -146,7 +146,7 @@ def _sources(args: argparse.Namespace) -> Iterator[list[Source]]:
     if selecting == bool(args.sources):
         raise ScheduleError("either name files or traces, or pick stored traces, as with --tag K=V")
     if args.sources:
-        with open_sources(args, args.sources) as sources:
+        with _open(args, args.sources) as sources:
             yield sources
         return
     with open_store(args) as store:
@@ -156,10 +156,18 @@ def _sources(args: argparse.Namespace) -> Iterator[list[Source]]:
         yield sources
 
 
+def _open(args: argparse.Namespace, names: list[str]) -> AbstractContextManager[list[Source]]:
+    if names != ["-"]:
+        return open_sources(args, names)
+    data = sys.stdin.buffer.read(MAX_CSV_BYTES + 1)
+    if len(data) > MAX_CSV_BYTES:
+        raise ScheduleError(f"stdin is over {MAX_CSV_BYTES >> 20} MiB; give a trace as a file")
+    part = Part("stdin", len(data), lambda offset, length: data[offset : offset + length])
+    return nullcontext([Source("stdin", (part,))])
+
+
 def _csv(args: argparse.Namespace) -> tuple[str, bytes]:
-    if args.csv == "-":
-        return "stdin", sys.stdin.buffer.read(MAX_CSV_BYTES + 1)
-    with open_sources(args, [args.csv]) as sources:
+    with _open(args, [args.csv]) as sources:
         return read_csv(sources)
 
 

@@ -13,11 +13,12 @@ SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", " ": 
 IDLE_WORDS = {"-", "\N{EN DASH}", "\N{EM DASH}", "IDLE", "NONE", "NAN", "NULL", "N/A"}
 
 _SAMPLE_CHARACTERS = 64 * 1024
-_MAX_OVERLAP_PARTS = 16
 _SIMPLE = rf"[0-9]+(?:BW|{'|'.join(KINDS)})[0-9]*"
 _ACTION = re.compile(rf"{_SIMPLE}|\([^()]*\){OVERLAP}")
 _ATTEMPT = re.compile(rf"\(?{_SIMPLE}|[0-9]+[A-Z_]+[0-9]+$")
 _OPEN_OVERLAP = re.compile(rf"\(\s*{_SIMPLE}")
+_BETWEEN_ACTIONS = re.compile(r"[,;|\s]+")
+_OVERLAP_JOINT = re.compile(r'(?<=[0-9])[,;|"\s]+(?=[0-9])')
 _WRAPPING = "\"'\u2018\u2019\u201c\u201d\ufeff\u200b \t\r\n\xa0"
 
 
@@ -47,6 +48,19 @@ def is_attempt(tidied: str) -> bool:
     return _ATTEMPT.match(tidied) is not None
 
 
+def is_run_of_actions(tidied: str) -> bool:
+    """Whether the cell is a row that was written with another separator than the file's."""
+    words = _BETWEEN_ACTIONS.split(tidied, maxsplit=2)
+    return len(words) > 1 and is_action(words[0]) and is_attempt(words[1])
+
+
+def with_semicolons(tidied: str) -> str:
+    """Undoes what replacing a file's semicolons does to `(0F7;7B3)OVERLAP_F_B`."""
+    if not tidied.startswith("("):
+        return tidied
+    return _OVERLAP_JOINT.sub(";", tidied)
+
+
 def find_separator(text: str) -> str:
     """The one that sets the most actions apart. `csv.Sniffer` needs rows of equal length."""
     sample = text[:_SAMPLE_CHARACTERS]
@@ -67,24 +81,22 @@ def split(text: str, separator: str) -> Iterator[list[str]]:
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=separator == " ")
     try:
         for row in reader:
-            yield _rejoin_overlaps(row) if separator in "; " else row
+            yield _rejoin_overlaps(row, separator)
     except csv.Error:
         raise ScheduleError(
             f"a cell near line {reader.line_num} is too long; is a quote left open?"
         ) from None
 
 
-def _rejoin_overlaps(row: list[str]) -> list[str]:
+def _rejoin_overlaps(row: list[str], separator: str) -> list[str]:
     """Mends each unquoted `(0F7;7B3)OVERLAP_F_B` that the separator cut."""
     cells: list[str] = []
-    room = 0
+    opened = None
     for cell in row:
-        if room:
-            cells[-1] = f"{cells[-1].removesuffix(';')};{cell}"
-            room -= 1
-        else:
-            cells.append(cell)
-            room = _MAX_OVERLAP_PARTS if "(" in cell and _OPEN_OVERLAP.match(tidy(cell)) else 0
-        if ")" in cell:
-            room = 0
+        if "(" in cell:
+            opened = len(cells) if _OPEN_OVERLAP.match(tidy(cell)) else None
+        cells.append(cell)
+        if ")" in cell and opened is not None:
+            cells[opened:] = [separator.join(cells[opened:])]
+            opened = None
     return cells

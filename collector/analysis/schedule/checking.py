@@ -66,6 +66,7 @@ def check_sheet(
         *rules.repeats(index, sheet),
         *rules.counts(index, microbatches),
         *rules.order(index, sheet),
+        *rules.loss_order(index),
         *(_deadlock(circle, sheet) for circle in circles),
     ]
     if index.has_comms:

@@ -57,7 +57,7 @@ class JsonStream:
         if part.size > MAX_JSON_BYTES:
             raise ScheduleError(f"it is over {MAX_JSON_BYTES >> 30} GiB; profile fewer steps")
         file = io.BufferedReader(_PartReader(part), _CHUNK)
-        content = gzip.GzipFile(fileobj=file) if _is_gzip(file.peek(2)) else file
+        content = gzip.GzipFile(fileobj=file) if _is_gzip(part.read(0, 2)) else file
         self._file = io.TextIOWrapper(content, "utf-8-sig", errors="replace", newline="")
         self._allowance = min(MAX_JSON_BYTES, _FREE_INFLATED_BYTES + MAX_INFLATION * part.size)
         self._text = ""

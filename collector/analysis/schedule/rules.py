@@ -22,7 +22,7 @@ _PARTNERS = {
 
 def usual_microbatches(index: Index) -> int:
     """The number of forwards or backwards that most stages have, which one slip cannot change."""
-    passes = Counter((stage, kind == "F") for stage, kind, _ in index.places if kind in "FBI")
+    passes = Counter((key[0], key[1] == "F") for key in index.places if key[1] in ("F", "B", "I"))
     votes = Counter(passes.values())
     return max(votes, key=lambda number: (votes[number], number), default=0)
 
@@ -121,6 +121,20 @@ def _needs(index: Index, key: Key, rank: int) -> Iterator[Key]:
             yield upstream
         elif receive in index.places:
             yield receive
+
+
+def loss_order(index: Index) -> Iterator[Breach]:
+    """PyTorch appends each loss to a list, and looks it up there by microbatch."""
+    last = max(index.homes, default=0)
+    forwards = [key for key in index.places if key[:2] == (last, "F")]
+    for key, later in pairwise(forwards):
+        if key > later:
+            message = (
+                f"{spell(key)} comes before {spell(later)}: PyTorch takes the wrong loss "
+                "unless the last stage runs its forwards in order"
+            )
+            yield "loss", message, index.places[key]
+            break
 
 
 def transfers(index: Index) -> Iterator[Breach]:

@@ -17,6 +17,7 @@ from collector.analysis.schedule.findings import Finding, finding_at
 _RANK_NAME = re.compile(r"(?:PP[ _]?)?(?:RANK|GPU|DEVICE|R)[ _#=-]{0,3}([0-9]{1,9}):?")
 _INLINE_LABEL = re.compile(rf"{_RANK_NAME.pattern}\s*:\s*", re.IGNORECASE)
 _NUMBERED_LABEL = re.compile(r"[^0-9]*([0-9]{1,9})(?:\.0)?(?:[^0-9].*)?")
+_BARE_NUMBER = re.compile(r"[0-9]{1,9}")
 _OLD_FULL_BACKWARD = re.compile(r"(?<=[0-9])BW(?=[0-9])")
 
 
@@ -115,21 +116,18 @@ def _transpose(sheet: Sheet, grid: list[list[str]], header: int) -> list[list[st
 
 def _holds_actions(row: list[str], *, below_a_rank: bool = False) -> bool:
     """A title may well be `1F1B`, so one mistyped action makes a rank only below another."""
-    attempts = 0
-    for text in map(cells.tidy, row):
-        if text.startswith("#") and not attempts and not _NUMBERED_LABEL.fullmatch(text[:12]):
-            return False
-        attempts += cells.is_attempt(text) and (" " not in text or below_a_rank)
-        if cells.is_action(text) or attempts > (0 if below_a_rank and " " not in text else 1):
-            return True
-    return False
+    texts = [cells.tidy(cell) for cell in row]
+    if any(cells.is_action(text) or cells.is_run_of_actions(text) for text in texts):
+        return True
+    attempts = sum(cells.is_attempt(text) and " " not in text for text in texts)
+    return attempts >= (1 if below_a_rank else 2)
 
 
 def _rank_lines(sheet: Sheet, grid: list[list[str]]) -> list[_Line]:
     lines: list[_Line] = []
     for number, row in enumerate(grid):
         line = _Line(number, row)
-        if row and (label := _INLINE_LABEL.match(row[0].strip())) and label.string != label[0]:
+        if row and (label := _INLINE_LABEL.match(row[0].strip())):
             sheet.repair("rank labels", number, 0)
             line = _Line(number, [label.string[label.end() :], *row[1:]], int(label[1]))
         filled = [column for column, text in enumerate(row) if cells.tidy(text)]
@@ -165,8 +163,12 @@ def _take_labels(sheet: Sheet, lines: list[_Line]) -> None:
             if not all(column):
                 break
             sheet.repair("rank labels", lines[0].number, sheet.margin)
-            named = all(_RANK_NAME.fullmatch(text) for text in column)
-            if all(numbers) and (named or lines[0].label is None):
+            named = all(
+                _RANK_NAME.fullmatch(text) or _BARE_NUMBER.fullmatch(text) for text in column
+            )
+            # Other labels, such as `node1-gpu0`, give the order only if their numbers differ.
+            distinct = len({int(number[1]) for number in numbers if number}) == len(lines)
+            if named or (distinct and lines[0].label is None):
                 label_column = sheet.margin
                 for line, number in zip(lines, filter(None, numbers), strict=True):
                     line.label = int(number[1])
@@ -178,7 +180,10 @@ def _take_labels(sheet: Sheet, lines: list[_Line]) -> None:
                 message = f"a second row is labelled rank {line.label}; a rank has one row"
                 sheet.errors.append(sheet.in_file("syntax", message, line.number, label_column))
             seen.add(line.label)
+        first_line, in_file = lines[0].number, list(lines)
         lines.sort(key=lambda line: line.label or 0)
+        if lines != in_file:
+            sheet.repair("rows that are not in the order of their labels", first_line, label_column)
 
 
 def _action(sheet: Sheet, cell: str, rank: int, slot: int) -> Action | None:
@@ -188,13 +193,16 @@ def _action(sheet: Sheet, cell: str, rank: int, slot: int) -> Action | None:
         if typed:
             sheet.repair(f"{quoted(text.lower())} for an idle cell", *place)
         return None
-    current = _OLD_FULL_BACKWARD.sub("B", text) if "BW" in text else text
+    joined = cells.with_semicolons(text)
+    current = _OLD_FULL_BACKWARD.sub("B", joined)
     try:
         action = Action.parse(current)
     except ScheduleError as error:
         sheet.errors.append(sheet.finding("syntax", _complaint(typed, error), rank, slot))
         return _leading_action(current)
-    if current != text:
+    if joined.replace(" ", "") != text.replace(" ", "") or joined.count(";") != text.count(";"):
+        sheet.repair("a separator other than ';' inside an overlap", *place)
+    if current != joined:
         sheet.repair(_OLD_DIALECT, *place, rule="dialect")
     if typed != typed.upper():
         sheet.repair("lower case", *place)
@@ -208,7 +216,7 @@ def _complaint(typed: str, error: ScheduleError) -> str:
         return f"{quoted(typed)} is not UTF-8 text; save the file as 'CSV UTF-8'"
     if "\n" in typed or "\r" in typed:
         return f"{quoted(typed)} runs over several lines; is a quote left open?"
-    if len(SIMPLE.findall(typed.upper())) > 1 and "(" not in typed and re.search("[,;\t ]", typed):
+    if cells.is_run_of_actions(typed.upper()):
         return f"{quoted(typed)} holds several actions; use one separator throughout the file"
     # Shows the cell as it was typed, unless only its upper-case form explains the fault.
     try:
@@ -227,7 +235,7 @@ def _leading_action(text: str) -> Action | None:
         return None
 
 
-_OLD_DIALECT = "PyTorch's old BW dialect (BW for today's B, and B for today's I)"
+_OLD_DIALECT = "the old BW dialect (BW for today's B, and B for today's I)"
 
 
 def _translate_old_dialect(sheet: Sheet) -> None:

@@ -71,7 +71,10 @@ def extract(
         )
     traces, lack = _pipeline(parts, on_note)
     if lack:
-        raise ScheduleError(f"{lack}; give the trace of every rank")
+        used = dict(parts)
+        unused = next((item[0] for item in _suspects(sources) if item[0] not in used), None)
+        hint = f" ({unused} is damaged, or not a profiler trace)" if unused else ""
+        raise ScheduleError(f"{lack}{hint}; give the trace of every rank")
     timeline = measure(traces, step, on_note)
     rows = [[span.action for span in lane.spans] for lane in timeline.lanes]
     if any(trace.gpipe for trace in traces.values()):
@@ -167,13 +170,13 @@ def _is_trace(start: bytes) -> bool:
 
 
 def _is_csv(start: bytes) -> bool:
-    """Most of the words in some line are actions, which the odd `3F2` in a log is not."""
+    """Lines with actions hold little else, unlike those of a log with the odd `3F2`."""
+    words: list[str] = []
     for line in start.decode(errors="replace").upper().splitlines():
-        words = re.findall(r"\w+", line)
-        actions = [word for word in words if cells.is_action(word)]
-        if len(actions) >= max(2, len(words) / 2) and "0F0" in actions:
-            return b"\0" not in start
-    return False
+        found = re.findall(r"\w+", line)
+        words += found if any(map(cells.is_action, found)) else ()
+    actions = sum(map(cells.is_action, words))
+    return "0F0" in words and actions >= max(2, 0.4 * len(words)) and b"\0" not in start
 
 
 def _names(sources: Sequence[Source]) -> str:

@@ -15,8 +15,10 @@ Step = Sequence[Span]
 def measure(traces: Mapping[int, RankTrace], step: int | None, on_note: NoteHandler) -> Timeline:
     """Whole step number `step`, counted from 1, or the last one."""
     every = {key for t in traces.values() for span in t.spans for key in keys(span.action)}
-    microbatches = len({microbatch for _, kind, microbatch in every if kind in COMPUTE})
-    trains = any(kind in ("B", "I") for _, kind, _ in every)
+    # An evaluation may have another number of microbatches, so go by the backwards if any.
+    trained = {microbatch for _, kind, microbatch in every if kind in ("B", "I")}
+    microbatches = len(trained or {microbatch for _, kind, microbatch in every if kind == "F"})
+    trains = bool(trained)
     base_us = min(trace.base_us for trace in traces.values())
     steps = []
     for trace in traces.values():
@@ -77,17 +79,19 @@ def _whole_steps(spans: Step, microbatches: int, trains: bool) -> list[Step]:
 
 
 def _split(spans: Step, opener: Key) -> list[Step]:
-    starts = []
-    for position, span in enumerate(spans):
-        if opener in keys(span.action):
-            while position and spans[position - 1].action.kind in ("UNSHARD", *RECEIVES):
-                position -= 1
-            starts.append(position)
-    return [spans[start:end] for start, end in pairwise([*starts, len(spans)])]
+    openings = [position for position, span in enumerate(spans) if opener in keys(span.action)]
+    bounds = []
+    for position in [*openings, len(spans)]:
+        # These prepare for a computation, so they never end a step.
+        while position and spans[position - 1].action.kind in ("UNSHARD", *RECEIVES):
+            position -= 1
+        bounds.append(position)
+    return [spans[start:end] for start, end in pairwise(bounds)]
 
 
 def _is_whole(step: Step, forwards: int, trains: bool) -> bool:
     done: set[Key] = set()
+    computed: set[int] = set()
     counts = dict.fromkeys(COMPUTE, 0)
     for key in (key for span in step for key in keys(span.action)):
         stage, kind, microbatch = key
@@ -96,6 +100,9 @@ def _is_whole(step: Step, forwards: int, trains: bool) -> bool:
             if key in done or (kind != "F" and needed not in done):
                 return False
             counts[kind] += 1
+            computed.add(stage)
+        elif kind == "UNSHARD" and stage in computed and key not in done:
+            return False  # The end of one step and the start of the next.
         done.add(key)
     backwards = counts["B"] + counts["W"]
     return counts["F"] == forwards and backwards == (forwards if trains else 0)

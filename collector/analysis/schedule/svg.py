@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterator
 from html import escape
 
-from collector.analysis.schedule.actions import Action, ScheduleError, keys
+from collector.analysis.schedule.actions import ScheduleError, keys
 from collector.analysis.schedule.findings import listing
 from collector.analysis.schedule.plan import COST
 from collector.analysis.schedule.timeline import Lane, Span, Timeline
@@ -45,7 +45,7 @@ def render(timeline: Timeline) -> str:
     scale = plot / max(timeline.length, 0.001)
     top = 62 + 18 * len(timeline.remarks)
     bottom = top + _PITCH * len(timeline.lanes)
-    width, height = _LEFT + plot + _RIGHT, bottom + 66
+    width, height = _LEFT + plot + _RIGHT, bottom + 84
     title, subtitle = _titles(timeline)
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" '
@@ -62,9 +62,20 @@ def render(timeline: Timeline) -> str:
             for number, line in enumerate([subtitle, *(f"Note: {r}." for r in timeline.remarks)])
         ),
     ]
+    # Planned boxes are alike in size, and one style of label for all of them reads best.
+    brief = not timeline.measured and not all(
+        _fits(str(part), (span.end - span.start) * scale - 1)
+        for lane in timeline.lanes
+        for span in lane.spans
+        for part in span.action.parts or (span.action,)
+    )
     for number, lane in enumerate(timeline.lanes):
-        parts += _lane(timeline, lane, top + _PITCH * number, scale, plot)
-    parts += [*_axis(timeline, bottom, scale, plot), *_legend(timeline, bottom + 42), "</svg>\n"]
+        parts += _lane(timeline, lane, top + _PITCH * number, scale, brief)
+    parts += [
+        *_axis(timeline, bottom, scale, plot),
+        *_legend(timeline, bottom + 42, brief),
+        "</svg>\n",
+    ]
     return "\n".join(parts)
 
 
@@ -73,12 +84,12 @@ def _titles(timeline: Timeline) -> tuple[str, str]:
     summary = f"{_time(timeline, timeline.length)}, {idle:.0%} idle."
     if timeline.measured:
         title = f"Measured pipeline schedule, step {timeline.step} of {timeline.steps}"
-        return title, f"{summary} Times are the hosts'."
+        return title, f"{summary} Timed on the hosts, so queued GPU work does not show."
     model = "F, I and W take one unit, B takes two, and transfers take none."
     return "Planned pipeline schedule", f"{summary} {model}"
 
 
-def _lane(timeline: Timeline, lane: Lane, y: int, scale: float, plot: int) -> Iterator[str]:
+def _lane(timeline: Timeline, lane: Lane, y: int, scale: float, brief: bool) -> Iterator[str]:
     stages = sorted({key[0] for span in lane.spans for key in keys(span.action)})
     shades = {stage: number % 2 for number, stage in enumerate(stages)}
     held = listing("stage", stages, len(stages))
@@ -86,18 +97,32 @@ def _lane(timeline: Timeline, lane: Lane, y: int, scale: float, plot: int) -> It
     yield _text(16, y + 15, f"rank {lane.rank}", f'{_INK} font-weight="600"')
     held = held if len(held) <= 14 else f"{len(stages)} stages"
     yield _text(16, y + 29, held, f'{_FAINT} font-size="11"')
-    for start, end in timeline.bubbles(lane):
-        if (end - start) * scale >= 0.5:
-            tip = f"idle for {_time(timeline, end - start)}"
-            yield _box(start * scale, y, (end - start) * scale, _LANE, "url(#pp-bubble)", tip)
+    yield from _bubbles(timeline, lane, y, scale)
     for span in lane.spans:
-        yield from _span(timeline, span, y, scale, shades)
-    yield _text(_LEFT + plot + 12, y + 21, f"{timeline.idle_share(lane):.0%} idle", _INK)
+        yield from _span(timeline, span, y, scale, shades, brief)
+    idle = f"{timeline.idle_share(lane):.0%} idle"
+    yield _text(_LEFT + timeline.length * scale + 12, y + 21, idle, _INK)
     yield "</g>"
 
 
+def _bubbles(timeline: Timeline, lane: Lane, y: int, scale: float) -> Iterator[str]:
+    starting = {span.start: span.action for span in lane.spans if span.action.is_compute}
+    for start, end in timeline.bubbles(lane):
+        width = (end - start) * scale
+        if width < 0.5:
+            continue
+        before = f" before {starting[end]}" if end in starting else ""
+        tip = f"idle for {_time(timeline, end - start)}{before}"
+        yield _box(start * scale, y, width, _LANE, "url(#pp-bubble)", tip)
+        # The action that ends a long measured wait is often too thin to bear its own name.
+        label = f"{starting.get(end)} \N{RIGHTWARDS ARROW}"
+        if timeline.measured and before and _fits(label, width - 6):
+            style = f'{_FAINT} font-size="10" text-anchor="end" pointer-events="none"'
+            yield _text(_LEFT + end * scale - 3, y + _LANE / 2 + 3.5, label, style)
+
+
 def _span(
-    timeline: Timeline, span: Span, y: int, scale: float, shades: dict[int, int]
+    timeline: Timeline, span: Span, y: int, scale: float, shades: dict[int, int], brief: bool
 ) -> Iterator[str]:
     x, width = span.start * scale, (span.end - span.start) * scale
     length, start = _time(timeline, span.end - span.start), _time(timeline, span.start)
@@ -112,15 +137,14 @@ def _span(
     for number, part in enumerate(parts):
         fill = _KINDS[part.kind][1 + shades[part.stage or 0]]
         yield _box(x, y + number * height, drawn, height, fill, tip)
-        if len(parts) <= 2 and (label := _label(part, drawn)):
+        label = str(part.microbatch if brief else part)
+        if len(parts) <= 2 and _fits(label, drawn):
             style = 'fill="#10151b" font-size="10" text-anchor="middle" pointer-events="none"'
             yield _text(_LEFT + x + drawn / 2, y + (number + 0.5) * height + 3.5, label, style)
 
 
-def _label(action: Action, width: float) -> str | None:
-    """The action's text if it fits, or else its microbatch."""
-    choices = (str(action), str(action.microbatch))
-    return next((text for text in choices if len(text) * _CHARACTER_PX + 1 <= width), None)
+def _fits(text: str, width: float) -> bool:
+    return len(text) * _CHARACTER_PX + 1 <= width
 
 
 def _axis(timeline: Timeline, y: int, scale: float, plot: int) -> Iterator[str]:
@@ -135,7 +159,7 @@ def _axis(timeline: Timeline, y: int, scale: float, plot: int) -> Iterator[str]:
         yield _text(x, y + 18, label, f'{_FAINT} font-size="11" text-anchor="middle"')
 
 
-def _legend(timeline: Timeline, y: int) -> Iterator[str]:
+def _legend(timeline: Timeline, y: int, brief: bool) -> Iterator[str]:
     kinds = {k[1] for lane in timeline.lanes for span in lane.spans for k in keys(span.action)}
     entries = [(name, fills) for kind, (name, *fills) in _KINDS.items() if kind in kinds]
     if kinds - COST.keys():
@@ -145,7 +169,11 @@ def _legend(timeline: Timeline, y: int) -> Iterator[str]:
         for number, fill in enumerate(fills):
             yield _box(x + number * 20 / len(fills), y - 2, 20 / len(fills), 14, fill, name)
         yield _text(_LEFT + x + 26, y + 9, name, _INK)
-        x += 48 + len(name) * _CHARACTER_PX
+        x += 42 + len(name) * _CHARACTER_PX
+    hint = "numbers are microbatches; " if brief else ""
+    yield _text(
+        _LEFT, y + 29, f"{hint}shades tell a rank's stages apart".capitalize() + ".", _FAINT
+    )
 
 
 def _time(timeline: Timeline, time: float) -> str:
