@@ -12,6 +12,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import asdict
+from inspect import getdoc
 from pathlib import Path
 
 from collector.analysis.schedule import Finding, Schedule, ScheduleError, check_csv
@@ -36,7 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     def add(name: str, handler: Callable[..., int], summary: str) -> argparse.ArgumentParser:
-        command = commands.add_parser(name, help=summary, description=handler.__doc__)
+        command = commands.add_parser(name, help=summary, description=getdoc(handler))
         command.set_defaults(handler=handler)
         add_store(command)
         add_json(command)

@@ -34,6 +34,8 @@ def saved_forms(clean):
         "semicolons": saved(rows, delimiter=";"),
         "typed-semicolons": clean.replace(",", ";"),
         "semicolons-replaced": clean.replace(";", ","),
+        "opened-with-semicolons": clean.replace("\r\n", ";;\r\n"),
+        "whole-rows-quoted": saved(line.split(";") for line in clean.splitlines()),
         "sep-line": "sep=;\r\n" + saved(rows, delimiter=";"),
         "tabs": saved(rows, delimiter="\t"),
         "spaces": "\n".join("  ".join(cell or "-" for cell in row) for row in rows),

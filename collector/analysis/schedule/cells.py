@@ -17,6 +17,7 @@ _SIMPLE = rf"[0-9]+(?:BW|{'|'.join(KINDS)})[0-9]*"
 _ACTION = re.compile(rf"{_SIMPLE}|\([^()]*\){OVERLAP}")
 _ATTEMPT = re.compile(rf"\(?{_SIMPLE}|[0-9]+[A-Z_]+[0-9]+$")
 _OPEN_OVERLAP = re.compile(rf"\(\s*{_SIMPLE}")
+_QUOTED_ROW = re.compile(rf'^"[,;]*{_SIMPLE}[,;]+{_SIMPLE}[,;"]', re.IGNORECASE | re.MULTILINE)
 _BETWEEN_ACTIONS = re.compile(r"[,;|\s]+")
 _OVERLAP_JOINT = re.compile(r'(?<=[0-9])[,;|"\s]+(?=[0-9])')
 _WRAPPING = "\"'\u2018\u2019\u201c\u201d\ufeff\u200b \t\r\n\xa0"
@@ -61,6 +62,11 @@ def with_semicolons(tidied: str) -> str:
     return _OVERLAP_JOINT.sub(";", tidied)
 
 
+def has_quoted_rows(text: str) -> bool:
+    """A spreadsheet that expects another separator puts a whole row in a cell, and quotes it."""
+    return _QUOTED_ROW.search(text) is not None
+
+
 def find_separator(text: str) -> str:
     """The one that sets the most actions apart. `csv.Sniffer` needs rows of equal length."""
     sample = text[:_SAMPLE_CHARACTERS]
@@ -75,7 +81,8 @@ def find_separator(text: str) -> str:
 
 
 def split(text: str, separator: str) -> Iterator[list[str]]:
-    if text.count(separator) + max(text.count("\n"), text.count("\r")) > MAX_CELLS:
+    # The parts of an overlap cost as much as cells do.
+    if sum(map(text.count, {separator, ";"})) + max(text.count("\n"), text.count("\r")) > MAX_CELLS:
         raise ScheduleError(f"the file has over {MAX_CELLS:,} cells, the limit for a schedule")
     lines = io.StringIO(text, newline="")
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=separator == " ")

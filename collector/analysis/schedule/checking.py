@@ -43,7 +43,7 @@ def check_csv(
     sheet = read_sheet(data)
     report, _ = check_sheet(sheet, ranks, stages, microbatches)
     habits = [
-        replace(f, message=f"PyTorch does not load {f.message}; 'schedule format' repairs this")
+        replace(f, message=f"not PyTorch's format: {f.message}; 'schedule format' repairs this")
         for f in sheet.repairs.values()
     ]
     findings = in_file_order([*habits, *sheet.errors, *report.findings])

@@ -131,8 +131,10 @@ def _pipeline_group(info: dict[str, Any]) -> tuple[int, ...]:
     for group in groups if isinstance(groups, list) else ():
         if isinstance(group, dict) and _PIPELINE_GROUP.search(str(group.get("pg_desc"))):
             ranks = group.get("ranks")
-            if isinstance(ranks, list) and info.get("rank") in ranks:
-                return tuple(rank for rank in ranks if _whole(rank, MAX_RANKS) is not None)
+            listed = ranks if isinstance(ranks, list) else ()
+            members = tuple(rank for rank in listed if _whole(rank, MAX_RANKS) is not None)
+            if info.get("rank") in members:
+                return members
     return ()
 
 

@@ -91,10 +91,18 @@ def _grid(sheet: Sheet, text: str) -> list[list[str]]:
     if hint := re.match(r'"?sep=."?[,;\t]*(\r\n|\r|\n)', text, re.IGNORECASE):
         sheet.repair("a 'sep=' line", 0, 0)
         text = text[hint.end() :]
+    if cells.has_quoted_rows(text):
+        sheet.repair("whole rows in quotes", 0, 0)
+        text = text.replace('"', "")
     separator = cells.find_separator(text)
     if separator != ",":
         sheet.repair(f"{cells.SEPARATORS[separator]} in place of commas", 0, 0)
     grid = list(cells.split(text, separator))
+    for number, row in enumerate(grid):
+        # Such a spreadsheet also cuts at the `;` of an overlap, and pads the rows to one length.
+        if row and row[-1].endswith(";"):
+            sheet.repair("semicolons after a row", number, len(row) - 1)
+            row[-1] = row[-1].rstrip(";")
     for number, row in enumerate(grid):
         if _holds_actions(row):
             break

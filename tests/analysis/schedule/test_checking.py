@@ -76,8 +76,8 @@ def test_a_sound_schedule_has_no_findings_or_notes(text):
         (COMMS, "0B1,0REDUCE_GRAD", "0REDUCE_GRAD,0B1", "order: row 1, column J: 0B1 comes after"),
         (COMMS, "0B0,", "0RESHARD,0B0,", "sharding: row 1, column H: 0B0 needs 0UNSHARD"),
         (COMMS, "0B0,", "0UNSHARD,0B0,", "sharding: row 1, column G: 0UNSHARD finds stage 0"),
-        (COMMS, "0F1,", "0F1,,", "format: row 1, column E: PyTorch does not load empty cells"),
-        (PLAIN, "1B1", "1b1", "format: row 2, column D: PyTorch does not load lower case"),
+        (COMMS, "0F1,", "0F1,,", "format: row 1, column E: not PyTorch's format: empty cells"),
+        (PLAIN, "1B1", "1b1", "format: row 2, column D: not PyTorch's format: lower case"),
     ],
     ids=lambda value: value[:24],
 )

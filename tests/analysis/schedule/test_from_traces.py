@@ -142,6 +142,12 @@ def test_gpipe_stages_are_positions_in_the_pipelines_group():
     assert extracted(*traces) == "0F0,0F1,0B0,0B1\r\n1F0,1F1,1B0,1B1\r\n"
 
 
+@pytest.mark.parametrize("ranks", [None, "01", [], [1.0, True], [5, 6]])
+def test_a_group_that_does_not_list_the_rank_is_passed_over(ranks):
+    traces = [trace(n, GPIPE, pg_config=[{"pg_desc": "pp", "ranks": ranks}]) for n in (0, 1)]
+    assert extracted(*traces) == "0F0,0F1,0B0,0B1\r\n1F0,1F1,1B0,1B1\r\n"
+
+
 @pytest.mark.parametrize("chunk", [1, 2, 7, 64])
 def test_values_may_straddle_the_readers_chunks(monkeypatch, chunk):
     monkeypatch.setattr(jsonstream, "_CHUNK", chunk)

@@ -109,7 +109,9 @@ def it_loads_what_format_writes(pytorch):
 
 def check_passes_a_saved_file_exactly_if_it_loads(pytorch):
     for name, data, verdict in verdicts(pytorch, "saved"):
-        assert check_csv(data).valid == (verdict == "loaded"), (name, verdict)
+        # It ignores junk after an action, which is what a row's trailing semicolons are.
+        sound = verdict == "loaded" and "opened-with-semicolons" not in name
+        assert check_csv(data).valid == sound, (name, verdict)
 
 
 def check_finds_all_that_it_refuses_and_only_named_defects_besides(pytorch):
