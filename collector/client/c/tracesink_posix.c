@@ -39,6 +39,7 @@ static void posix_disconnect(void *context) {
     tracesink_posix *posix = (tracesink_posix *)context;
     if (posix->fd >= 0) close(posix->fd);
     posix->fd = -1;
+    posix->is_connected = 0;
 }
 
 /* If a lookup fails, the addresses from the last one stay. */
@@ -85,11 +86,11 @@ static int dialled(tracesink_posix *posix) {
         return -1;
     }
     posix->wants_to_write = 0;
+    posix->is_connected = 1;
     return 1;
 }
 
-static int connect_unix(void *context) {
-    tracesink_posix *posix = (tracesink_posix *)context;
+static int connect_unix(tracesink_posix *posix) {
     if (posix->fd < 0) {
         struct sockaddr_un address;
         memset(&address, 0, sizeof address);
@@ -101,8 +102,7 @@ static int connect_unix(void *context) {
 }
 
 /* Tries a host's addresses in turn. One that never answers is passed over by the next attempt. */
-static int connect_tcp(void *context) {
-    tracesink_posix *posix = (tracesink_posix *)context;
+static int connect_tcp(tracesink_posix *posix) {
     int result;
     if (posix->fd < 0 && !posix->next_address) {
         look_up(posix);
@@ -114,6 +114,13 @@ static int connect_tcp(void *context) {
     }
     if (result > 0) posix->next_address = NULL;
     return result;
+}
+
+static int posix_connect(void *context) {
+    tracesink_posix *posix = (tracesink_posix *)context;
+    /* A client that was initialised again must not greet on its old connection. */
+    if (posix->is_connected) posix_disconnect(posix);
+    return posix->port[0] ? connect_tcp(posix) : connect_unix(posix);
 }
 
 static int may_retry(void) { return errno == EAGAIN || errno == EWOULDBLOCK || errno == EINTR; }
@@ -170,7 +177,7 @@ int tracesink_posix_init(tracesink_posix *posix, tracesink_link *link, const cha
         return TRACESINK_INVALID;
     }
     link->context = posix;
-    link->connect = is_unix ? connect_unix : connect_tcp;
+    link->connect = posix_connect;
     link->disconnect = posix_disconnect;
     link->send = posix_send;
     link->receive = posix_receive;

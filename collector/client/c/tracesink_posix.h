@@ -15,7 +15,7 @@ struct addrinfo;
 
 /* The fields are private. */
 typedef struct tracesink_posix {
-    int fd, wants_to_write;
+    int fd, is_connected, wants_to_write;
     struct addrinfo *addresses, *next_address;
     uint32_t resolved_at_ms, resolve_pause_ms;
     char host[256], port[6]; /* With no port, `host` is the path of a Unix socket. */
