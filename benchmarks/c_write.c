@@ -97,7 +97,9 @@ int main(int argc, char **argv) {
         cpu_ns[round] = -clock_ns(CLOCK_PROCESS_CPUTIME_ID);
         tracesink_open(&client, NULL, 0);
         stream = tracesink_stream(&client, "records", NULL, 0);
-        for (i = 0; i < WRITES_IN_ROUND; i++) tracesink_write(&client, stream, record, RECORD_BYTES);
+        for (i = 0; i < WRITES_IN_ROUND; i++) {
+            tracesink_write(&client, stream, record, RECORD_BYTES);
+        }
         result = tracesink_close(&client);
         wall_ns[round] += clock_ns(CLOCK_MONOTONIC);
         cpu_ns[round] += clock_ns(CLOCK_PROCESS_CPUTIME_ID);

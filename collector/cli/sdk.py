@@ -23,6 +23,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    if args.dir.is_file():
+        raise TracesinkError(f"{args.dir} is a file; name a folder")
     root = Path(str(files("collector.client") / "c"))
     sources = {
         args.dir / path.relative_to(root): path.read_bytes()

@@ -745,7 +745,7 @@ static int make_room_to_declare(tracesink_client *c, uint32_t need) {
 
 /* ---- The interface ---- */
 
-/* Whether this is UTF-8 of an allowed size. The daemon would refuse the client for anything else. */
+/* Whether this is UTF-8 of an allowed size. For anything else the daemon refuses the client. */
 static int is_text(const char *text, size_t least_bytes, size_t most_bytes) {
     const uint8_t *p = (const uint8_t *)text;
     if (!text || strlen(text) < least_bytes || strlen(text) > most_bytes) return 0;

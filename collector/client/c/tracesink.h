@@ -66,7 +66,11 @@ typedef struct tracesink_status {
     uint32_t continued_traces; /* Traces that the store lost, which went on under a new id. */
 } tracesink_status;
 
-/* The fields are private. They are here so that a client can be static or on the stack. */
+/* What follows is private. It is here so that a client can be static or on the stack. */
+struct tracesink_position {
+    uint64_t offset, record;
+};
+
 typedef struct tracesink_client {
     tracesink_link link;
     uint8_t *array;
@@ -78,9 +82,7 @@ typedef struct tracesink_client {
     uint32_t dropped_traces, continued_traces;
     uint64_t acked_on_wire, credit, dropped_bytes;
     uint8_t seed[16], id[16], continues[16];
-    struct tracesink_position {
-        uint64_t offset, record;
-    } written[TRACESINK_MAX_STREAMS], stored[TRACESINK_MAX_STREAMS];
+    struct tracesink_position written[TRACESINK_MAX_STREAMS], stored[TRACESINK_MAX_STREAMS];
 } tracesink_client;
 
 /* Readies a client without touching the link. The array must outlive it. `token` may be NULL. */

@@ -140,7 +140,8 @@ static ptrdiff_t posix_receive(void *context, void *data, size_t size) {
 
 static void posix_wait(void *context, uint32_t timeout_ms) {
     tracesink_posix *posix = (tracesink_posix *)context;
-    struct pollfd news = {posix->fd, posix->wants_to_write ? POLLIN | POLLOUT : POLLIN, 0};
+    struct pollfd news = {posix->fd, POLLIN, 0};
+    if (posix->wants_to_write) news.events |= POLLOUT;
     poll(&news, 1, (int)timeout_ms);
 }
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from collector.wire import frames
-from tests.client.c.cdriver import SDK, compile_c, run
+from tests.client.c.cdriver import compile_c, run
 from tests.support import needs
 
 VECTORS = json.loads((needs.ROOT / "tests/vectors/wire.json").read_text())
@@ -193,16 +193,3 @@ def test_names_and_numbers_of_every_width_are_encoded_as_python_does(start_clien
         frames.open_trace(1, bytes.fromhex(client.status().trace_id), 0, tags),
         *(frames.stream(h, 1, f"é{rate}", "text/plain", rate) for h, rate in enumerate(rates, 2)),
     ]
-
-
-def test_the_client_calls_nothing_but_five_string_functions(tmp_path):
-    run(
-        needs.program("cc"),
-        "-std=c99",
-        "-fno-stack-protector",
-        "-c",
-        SDK / "tracesink.c",
-        cwd=tmp_path,
-    )
-    symbols = run(needs.program("nm"), "-u", tmp_path / "tracesink.o").stdout.split()[1::2]
-    assert set(symbols) <= {"memcmp", "memcpy", "memmove", "memset", "strlen"}

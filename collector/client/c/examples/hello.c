@@ -11,6 +11,7 @@
 static uint8_t array[4096];
 
 int main(int argc, char **argv) {
+    const char *address = argc > 1 ? argv[1] : "127.0.0.1:7453";
     const tracesink_tag tags[] = {{"example", "hello"}};
     tracesink_posix posix;
     tracesink_link link;
@@ -18,7 +19,7 @@ int main(int argc, char **argv) {
     tracesink_status status;
     int log, line, result;
 
-    if (tracesink_posix_init(&posix, &link, argc > 1 ? argv[1] : "127.0.0.1:7453") != TRACESINK_OK) {
+    if (tracesink_posix_init(&posix, &link, address) != TRACESINK_OK) {
         fprintf(stderr, "usage: %s [HOST:PORT | unix:PATH]\n", argv[0]);
         return 2;
     }
