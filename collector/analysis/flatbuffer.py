@@ -13,6 +13,9 @@ from collector.analysis.errors import MalformedError
 
 Array = NDArray[Any]
 
+# Any number of tables may share a string, and a report repeats it for each.
+MAX_STRING_BYTES = 4096
+
 
 def gather(data: bytes, positions: Array, dtype: DTypeLike) -> Array:
     """The value at each byte position, aligned or not."""
@@ -89,6 +92,8 @@ class Tables:
         starts, first, inverse = np.unique(starts[rows], return_index=True, return_inverse=True)
         lengths = lengths[rows][first]
         self._check_total(lengths, 1)
+        if lengths.max(initial=0) > MAX_STRING_BYTES:
+            raise MalformedError(f"a name is longer than {MAX_STRING_BYTES} bytes")
         ends = starts + lengths
         if gather(self._data, ends, "u1").any():
             raise MalformedError("a string has no end")

@@ -15,7 +15,6 @@ from sinks.errors import MissingDataError, NotFoundError, TracesinkError
 
 Rule = Literal["merge", "single"]
 _PIECE_BYTES = 4 << 20
-_MAX_KEY_LENGTH = 4096
 
 
 @dataclass(frozen=True)
@@ -182,8 +181,6 @@ def _read(part: Part, identifier: bytes) -> list[_Entry]:
         indexes = named.scalars(1, "<u4").tolist()
         entries = []
         for row, (key, index) in enumerate(zip(named.strings(0), indexes, strict=True)):
-            if len(key) > _MAX_KEY_LENGTH:
-                raise MalformedError(f"a key is longer than {_MAX_KEY_LENGTH} characters")
             if index >= len(segments) or (sizes[index] and not container.segment_base):
                 raise MalformedError(f"the segment of {key!r} does not exist")
             offset, size = container.segment_base + offsets[index], sizes[index]

@@ -13,7 +13,6 @@ from sinks.errors import MissingDataError
 PROGRAM, FLAT_TENSOR = b"ET12", b"FT01"
 _SUFFIXES = {PROGRAM: ".pte", FLAT_TENSOR: ".ptd"}
 _KERNEL_CALL, _DELEGATE_CALL = 1, 2
-_MAX_NAME = 1000
 
 
 @dataclass(frozen=True)
@@ -78,10 +77,10 @@ def read_instructions(part: Part) -> list[dict[tuple[int, int], str]]:
         operator_counts, operators = plans.tables(6)
         delegate_counts, delegates = plans.tables(7)
         kernel_names = [
-            f"{name[:_MAX_NAME]}.{overload[:_MAX_NAME]}".removesuffix(".")
+            f"{name}.{overload}".removesuffix(".")
             for name, overload in zip(operators.strings(0), operators.strings(1), strict=True)
         ]
-        delegate_names = [f"delegate:{name[:_MAX_NAME]}" for name in delegates.strings(0)]
+        delegate_names = [f"delegate:{name}" for name in delegates.strings(0)]
         targets = {}
         for kind, counts, names in (
             (_KERNEL_CALL, operator_counts, kernel_names),

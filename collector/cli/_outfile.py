@@ -11,9 +11,11 @@ from sinks.errors import TracesinkError
 
 
 @contextmanager
-def output_file(name: str | Path) -> Iterator[BinaryIO]:
-    """`-` is stdout."""
+def output_file(name: str | Path, *, printable: bool = False) -> Iterator[BinaryIO]:
+    """`-` is stdout, which may be a terminal only for `printable` output."""
     if name == "-":
+        if sys.stdout.isatty() and not printable:
+            raise TracesinkError("the output is binary; give -o a path, or redirect it")
         yield sys.stdout.buffer
         return
     if os.path.exists(name) and not os.path.isfile(name):

@@ -65,7 +65,7 @@ def run(args: argparse.Namespace) -> int:
             with output_file(paths[0]) as file, output_file(paths[1]) as buffer:
                 export.write_etdump(dump, file, buffer)
         else:
-            with output_file(args.output) as file:
+            with output_file(args.output, printable=args.format == "csv") as file:
                 if args.format == "npz":
                     export.write_npz(list(dumps), file)
                 else:
@@ -78,6 +78,6 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _etdump_paths(output: Path) -> list[str]:
-    if output.suffix.lower() in (".etdp", ".etdump") and not output.is_dir():
+    if output.suffix.lower() in (".etdp", ".etdump", ".bin") and not output.is_dir():
         return [str(output), str(output.with_suffix(".debug.bin"))]
     return [str(output / "trace.etdp"), str(output / "debug.bin")]

@@ -1,6 +1,7 @@
 """Writes a dump's events as a new ETDump, with a debug buffer of only their tensors.
 
 The dump is built afresh, so nothing of an event that was filtered out can be left in it.
+It leaves out the fields that the runtime leaves out.
 """
 
 from typing import BinaryIO
@@ -61,10 +62,11 @@ def encode(decoded: Decoded, offsets: Array) -> bytes:
 
     runs = decoded.runs
     allocators = writer.tables(writer.strings([n.encode() for r in runs for n in r.allocators]))
+    counts = np.array([len(run.allocators) for run in runs], np.int64)
     run_tables = writer.tables(
         writer.strings([run.name.encode() for run in runs]),
         np.array([run.bundled_input_index for run in runs], "<i4"),
-        writer.vectors(np.array([len(run.allocators) for run in runs], np.int64), allocators),
+        writer.vectors(counts[counts > 0], allocators).at(np.flatnonzero(counts), len(runs)),
         writer.vectors(np.bincount(events["run"], minlength=len(runs)), wrappers),
     )
     run_list = writer.vectors(np.array([len(runs)]), run_tables)
@@ -113,6 +115,7 @@ def _debug_events(
         events["tensor_count"][kinds == c.TENSOR_LIST],
         Refs(tensors.addresses[kind_of_tensor == c.TENSOR_LIST]),
     )
+    outputs = np.flatnonzero(events["is_output"])
     values = writer.tables(
         kinds,
         of_kind(c.TENSOR, Refs(tensors.addresses[kind_of_tensor == c.TENSOR])),
@@ -121,7 +124,7 @@ def _debug_events(
         scalars(c.FLOAT, "<f8", "<f4"),
         scalars(c.DOUBLE, "<f8", "<f8"),
         scalars(c.BOOL, "<i8", "u1"),
-        writer.tables(events["is_output"]),
+        writer.tables(np.ones(len(outputs), bool)).at(outputs, len(events)),
     )
     return writer.tables(
         events["chain"],

@@ -16,6 +16,8 @@ from sinks.errors import MissingDataError, NotFoundError, TracesinkError
 IDENTIFIER = b"ED00"
 _DUMP_SUFFIXES = (".etdp", ".etdump", "etdump.bin")
 _TAIL_BYTES = 4096
+# Beyond this, a small dump could have one buffer read over and over without end.
+_MAX_OVERLAP_BYTES = 1 << 30
 _NO_TRACER = (
     "the runtime was built without ET_EVENT_TRACER_ENABLED, or the tracer was never given to the "
     "module; fix that and capture again"
@@ -50,6 +52,16 @@ def read_etdump(
             f"the debug buffer {found.name} of {source.name} holds data past the last tensor; "
             "check that it was written with this dump"
         )
+    claimed_bytes = tensors["nbytes"][stored].sum(dtype=float)
+    if claimed_bytes > used_bytes:
+        overlap = (
+            f"the tensors of {source.name} overlap in the debug buffer, so some hold the values of "
+            "others: the buffer was reused between runs; write out the dump before reusing it"
+        )
+        if claimed_bytes > used_bytes + _MAX_OVERLAP_BYTES:
+            found = MalformedError(overlap)
+        else:
+            notes.append(overlap)
     if not len(decoded.events):
         notes.append(f"{source.name} has no events: they were filtered out, or {_NO_TRACER}")
     rate = ticks_per_second or part.ticks_per_second

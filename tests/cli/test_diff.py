@@ -1,0 +1,53 @@
+import shutil
+
+import pytest
+
+from tests.support.cli import error_line, tracesink, tracesink_json
+from tests.support.dumps import case
+
+
+def test_a_finding_exits_1_and_says_where():
+    text = tracesink("diff", case("nan_good"), case("nan_bad"), status=1).stdout
+    assert "first difference: instruction 6 (native_call_add.out)" in text
+    assert "first Inf: instruction 7" in text
+    assert "first NaN: instruction 9" in text
+
+
+def test_a_difference_within_tolerance_exits_0():
+    pair = case("diverge_good"), case("diverge_perturbed")
+    assert tracesink_json("diff", *pair, status=1)["first_difference"]["instruction_id"] == 6
+    assert "no difference found" in tracesink("diff", *pair, "--atol", "0.3").stdout
+
+
+def test_the_slowdown_threshold_gates():
+    pair = case("speed_fast"), case("speed_slow")
+    assert "slower: instruction 2" in tracesink("diff", *pair, status=1).stdout
+    assert tracesink_json("diff", *pair, "--slowdown", "2500%")["slower"] == []
+
+
+def test_an_option_can_be_given_for_each_source():
+    pair = case("multi_run"), case("multi_run")
+    result = tracesink_json("diff", *pair, "--run", "1", "--run", "2", status=1)
+    assert result["first_difference"]["instruction_id"] == 1
+
+
+def test_different_models_are_a_finding():
+    assert "different models" in tracesink("diff", case("mlp"), case("cnn"), status=1).stdout
+
+
+def test_what_cannot_be_compared_does_not_pass(tmp_path):
+    bare = shutil.copy(case("cnn") / "trace.etdp", tmp_path)
+    assert "is missing" in tracesink("diff", case("cnn"), bare, status=2).stderr
+    tracesink("diff", case("cnn"), bare, "--no-values")
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--slowdown", "1.5"], "not a percentage"),
+        (["--atol", "nan"], "not a tolerance"),
+        (["--run", "1"] * 3, "once for each of the 2 sources"),
+    ],
+)
+def test_a_bad_option_gets_one_line(options, message):
+    assert message in error_line("diff", case("mlp"), case("mlp"), *options)

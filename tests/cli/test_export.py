@@ -1,0 +1,70 @@
+import argparse
+import shutil
+
+import pytest
+
+from collector.analysis.etdump import read_etdump
+from collector.analysis.source import Source
+from collector.cli._filters import add_filter_options, filtered_files
+from sinks.errors import TracesinkError
+from tests.support.cli import error_line, tracesink, tracesink_json
+from tests.support.dumps import case, in_memory
+
+
+@pytest.mark.parametrize(
+    ("kind", "start"),
+    [("perfetto", b"\n"), ("parquet", b"PAR1"), ("CSV", b"\xef\xbb\xbfsource,"), ("npz", b"PK")],
+)
+def test_each_format_takes_several_sources(tmp_path, kind, start):
+    path = tmp_path / "new" / "out"
+    result = tracesink_json("export", case("mlp"), case("cnn"), "--format", kind, "-o", path)
+    assert result == {"format": kind.lower(), "files": [str(path)], "events": 74}
+    assert path.read_bytes().startswith(start)
+
+
+def test_stdout_takes_the_result_alone():
+    options = ["--format", "csv", "-o", "-", "--include", "output"]
+    assert len(tracesink("export", case("mlp"), *options).stdout.splitlines()) == 2
+
+
+@pytest.mark.parametrize("name", ["folder", "small.etdp"])
+def test_a_filtered_dump_reads_back_with_its_buffer(tmp_path, name):
+    shutil.copytree(case("cnn"), tmp_path, dirs_exist_ok=True)
+    options = ["--format", "etdump", "--include-handles", "2", "-o", tmp_path / name]
+    tracesink("export", case("mlp"), *options)
+    (tensor,) = read_etdump(Source.from_path(tmp_path / name)).tensors()
+    assert (tensor.operator, tensor.offset, tensor.numpy().min()) == ("native_call_relu.out", 0, 0)
+
+
+def test_a_failed_export_leaves_what_was_there(tmp_path):
+    bare = shutil.copy(case("mlp") / "trace.etdp", tmp_path)
+    (tmp_path / "out.npz").write_text("earlier")
+    assert "is missing" in error_line("export", bare, "--format", "npz", "-o", tmp_path / "out.npz")
+    assert "would overwrite" in error_line("export", bare, "--format", "etdump", "-o", tmp_path)
+    assert (tmp_path / "out.npz").read_text() == "earlier"
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["out.npz", "trace.etdp"]
+
+
+def to_push(files, *options):
+    parser = argparse.ArgumentParser()
+    add_filter_options(parser)
+    with filtered_files(parser.parse_args(options), list(files.items())) as streams:
+        return {name: path.read_bytes() for name, path in streams}
+
+
+def test_a_push_filter_replaces_only_the_dump_and_its_buffer():
+    files = {path.name: path for path in case("mlp").iterdir()}
+    whole, filtered = to_push(files), to_push(files, "--include", ".*relu.*")
+    assert whole == {name: path.read_bytes() for name, path in files.items()}
+    assert {name for name in files if whole[name] != filtered[name]} == {"trace.etdp", "debug.bin"}
+    kept = [tensor.read() for tensor in read_etdump(in_memory(filtered)).tensors()]
+    assert (len(kept), b"".join(kept)) == (3, filtered["debug.bin"])
+
+
+def test_a_push_filter_never_lets_an_unrecognised_buffer_through():
+    dump = {"trace.etdp": case("mlp") / "trace.etdp"}
+    assert b"relu" not in to_push(dump, "--exclude", ".*relu.*")["trace.etdp"]
+    with pytest.raises(TracesinkError, match=r"which of values is the debug buffer.*nothing was"):
+        to_push(dump | {"values": case("cnn") / "debug.bin"}, "--exclude", ".*relu.*")
+    with pytest.raises(TracesinkError, match="needs an ETDump"):
+        to_push({"debug.bin": case("mlp") / "debug.bin"}, "--exclude", ".*relu.*")
