@@ -25,6 +25,7 @@ from collector.analysis.schedule.svg import render
 from collector.analysis.schedule.timeline import timeline_to_json
 from collector.analysis.source import Part, Source
 from collector.cli._options import add_json, add_selection, count, selection
+from collector.cli._outfile import output_file, refuse_overwrite
 from collector.cli._output import print_json, print_line, print_table, warn
 from collector.cli._stores import SOURCE_HELP, add_store, open_sources, open_store
 from sinks.errors import NotFoundError
@@ -57,7 +58,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         command.add_argument("csv", metavar="CSV", help=_CSV_HELP)
     for command in (from_trace, format_, draw):
         command.add_argument(
-            "-o", "--output", type=Path, metavar="PATH", help="write here instead of to stdout"
+            "-o", "--output", metavar="PATH", help="write here instead of to stdout"
         )
     from_trace.add_argument(
         "--compute-only", action="store_true", help="leave out transfers and sharding"
@@ -148,6 +149,9 @@ def _sources(args: argparse.Namespace) -> Iterator[list[Source]]:
         raise ScheduleError("either name files or traces, or pick stored traces, as with --tag K=V")
     if args.sources:
         with _open(args, args.sources) as sources:
+            # Only files named outright: an earlier result may well lie in a folder of traces.
+            named = (Path(name) for name in args.sources if Path(name).is_file())
+            refuse_overwrite([args.output] if args.output else [], named)
             yield sources
         return
     with open_store(args) as store:
@@ -181,10 +185,8 @@ def _write_schedule(args: argparse.Namespace, schedule: Schedule, **fields: obje
 
 def _write(args: argparse.Namespace, text: str) -> None:
     # As bytes, so that no platform rewrites the CSV's line ends.
-    if args.output:
-        args.output.write_bytes(text.encode())
-    else:
-        sys.stdout.buffer.write(text.encode())
+    with output_file(args.output or "-") as file:
+        file.write(text.encode())
 
 
 def _list(findings: Sequence[Finding], show: Callable[[str], None]) -> None:

@@ -32,6 +32,13 @@ def test_a_missing_rank_is_one_line_and_leaves_the_output_alone(tmp_path):
     assert output.read_text() == "earlier"
 
 
+def test_a_result_never_replaces_the_file_that_it_is_drawn_from(tmp_path):
+    plan = tmp_path / "plan.csv"
+    plan.write_text("0F0,0B0")
+    assert "would overwrite" in error_line("schedule", "draw", plan, "-o", plan)
+    assert plan.read_text() == "0F0,0B0"
+
+
 def test_traces_must_be_named_or_picked():
     assert "--tag" in error_line("schedule", "from-trace")
 
