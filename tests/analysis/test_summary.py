@@ -4,6 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from collector.analysis.etdump import read_etdump
+from collector.analysis.etdump.columns import number_groups
 from collector.analysis.summary import summarize
 from tests.support.dumps import case, dump_bytes, in_memory, kernel, made, profile, read_case
 
@@ -57,6 +58,16 @@ def test_figures_are_numpys_and_totals_are_exact(durations):
     assert [row["median_ticks"], row["p90_ticks"]] == pytest.approx(
         np.quantile(np.array(durations, float), [0.5, 0.9]), abs=0.001, rel=1e-9
     )
+
+
+@settings(max_examples=60)
+@given(st.lists(st.tuples(*[st.integers(-2, 90) | st.integers(-(2**63), 2**63 - 1)] * 3)))
+def test_rows_group_by_their_keys_however_scattered(rows):
+    rows += rows[::2]
+    numbers, firsts = number_groups(*np.array(rows, np.int64).reshape(-1, 3).T)
+    distinct = sorted(set(rows))
+    assert numbers.tolist() == [distinct.index(row) for row in rows]
+    assert firsts.tolist() == [rows.index(row) for row in distinct]
 
 
 @pytest.mark.parametrize(

@@ -27,5 +27,5 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as seeds:
         for name in ("api_values", "channels_last", "external_and_internal", "dtypes_float16"):
             Path(seeds, name).write_bytes((case(name) / "trace.etdp").read_bytes())
-        atheris.Setup([*sys.argv, "-timeout=10", "-rss_limit_mb=1024", seeds], one_input)
+        atheris.Setup([sys.argv[0], "-timeout=10", *sys.argv[1:], seeds], one_input)
         atheris.Fuzz()

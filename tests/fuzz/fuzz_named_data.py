@@ -24,5 +24,5 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as seeds:
         for number, seed in enumerate(SEEDS):
             Path(seeds, str(number)).write_bytes(seed)
-        atheris.Setup([*sys.argv, "-timeout=10", "-rss_limit_mb=1024", seeds], exercise_named_data)
+        atheris.Setup([sys.argv[0], "-timeout=10", *sys.argv[1:], seeds], exercise_named_data)
         atheris.Fuzz()

@@ -67,12 +67,25 @@ def from_delegate(events: Array) -> Array:
 
 def number_groups(*keys: Array) -> tuple[Array, Array]:
     """Numbers the distinct combinations of keys: each row's number, and each number's first row."""
-    order = np.lexsort(keys[::-1])
-    starts = np.zeros(len(order), bool)
-    starts[:1] = True
+    count = len(keys[0])
+    numbers, span = np.zeros(count, np.int64), 1
+    if not count:
+        return numbers, numbers
+    # The keys become the digits of one number. Keys from a real dump lie close together, so they
+    # can be counted in a table, in linear time; only scattered ones are sorted.
+    room = 2 * count + 4096
     for key in keys:
-        ordered = key[order]
-        starts[1:] |= ordered[1:] != ordered[:-1]
-    numbers = np.empty(len(order), np.int64)
-    numbers[order] = np.cumsum(starts) - 1
-    return numbers, order[starts]
+        low, high = int(key.min()), int(key.max())
+        if high - low >= room:
+            key = np.unique(key, return_inverse=True)[1]
+            low, high = 0, int(key.max())
+        numbers *= high - low + 1
+        numbers += key.astype(np.int64) - low
+        span *= high - low + 1
+        if span > room:
+            distinct, numbers = np.unique(numbers, return_inverse=True)
+            span = len(distinct)
+    firsts = np.full(span, count)
+    np.minimum.at(firsts, numbers, np.arange(count))
+    used = firsts < count
+    return (np.cumsum(used) - 1)[numbers], firsts[used]

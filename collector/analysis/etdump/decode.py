@@ -1,6 +1,7 @@
 """Turns the bytes of an ETDump into columns. The numbers are slots in ExecuTorch's schema."""
 
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 
@@ -10,6 +11,8 @@ from collector.analysis.flatbuffer import Array, Tables, spread
 from collector.analysis.tensors import MAX_RANK, SCALAR_TYPES, STORAGE
 
 _MAX_TENSOR_BYTES = 2**48
+# Each field is a pass over the events, and so many stay in the cache from one pass to the next.
+_BATCH_EVENTS = 8192
 _ITEM_BYTES = np.zeros(256, np.int64)
 _ITEM_BYTES[list(SCALAR_TYPES)] = [STORAGE[name].itemsize for name, _ in SCALAR_TYPES.values()]
 
@@ -54,7 +57,15 @@ def decode(data: bytes) -> Decoded:
         events["kind"][rows] = kind
 
     strings: dict[bytes, int] = {}
-    metadata = _profile_events(data, events, *kinds[c.PROFILE], strings)
+    rows, tables = kinds[c.PROFILE]
+    metadata = _metadata(data, events, rows, tables)
+    room = len(data)
+    for start in range(0, len(rows), _BATCH_EVENTS):
+        batch, known = slice(start, start + _BATCH_EVENTS), len(strings)
+        _profile_events(events, rows[batch], Tables(data, tables.positions[batch]), strings)
+        room -= sum(map(len, islice(reversed(strings), len(strings) - known)))
+        if room < 0:
+            raise MalformedError("its names hold more than the file has room for")
     rows, allocations = kinds[c.ALLOCATION]
     events["allocator"][rows] = allocations.scalars(0, "<i4")
     events["allocation_bytes"][rows] = allocations.scalars(1, "<u8")
@@ -73,9 +84,7 @@ def _runs(runs: Tables) -> tuple[Run, ...]:
     )
 
 
-def _profile_events(
-    data: bytes, events: Array, rows: Array, tables: Tables, strings: dict[bytes, int]
-) -> list[bytes]:
+def _profile_events(events: Array, rows: Array, tables: Tables, strings: dict[bytes, int]) -> None:
     events["name"][rows] = tables.codes(0, strings)
     events["chain"][rows] = tables.scalars(1, "<i4")
     events["instruction"][rows] = tables.scalars(2, "<i4", -1)
@@ -83,6 +92,9 @@ def _profile_events(
     events["delegate_name"][rows] = tables.codes(4, strings)
     events["start"][rows] = tables.scalars(6, "<u8")
     events["end"][rows] = tables.scalars(7, "<u8")
+
+
+def _metadata(data: bytes, events: Array, rows: Array, tables: Tables) -> list[bytes]:
     starts, lengths = tables.vectors(5, 1)
     present = np.flatnonzero(starts)
     events["metadata"][rows[present]] = np.arange(len(present))

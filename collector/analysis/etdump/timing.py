@@ -126,7 +126,13 @@ class Samples:
     def of(cls, ticks: Array, *keys: Array) -> "Samples":
         groups, firsts = c.number_groups(*keys)
         counts = np.bincount(groups, minlength=len(firsts))
-        return cls(firsts, counts, np.cumsum(counts) - counts, ticks[np.lexsort((ticks, groups))])
+        bits = int(ticks.max(initial=0)).bit_length()
+        if bits + len(firsts).bit_length() < 64:
+            # One plain sort is several times faster than a sort by two keys.
+            ordered = np.sort(groups << bits | ticks) & (2**bits - 1)
+        else:
+            ordered = ticks[np.lexsort((ticks, groups))]
+        return cls(firsts, counts, np.cumsum(counts) - counts, ordered)
 
     def quantile(self, fraction: float) -> list[float]:
         """Interpolated between neighbours, as `numpy.quantile` does."""
