@@ -6,6 +6,7 @@ from collector.analysis.source import Part
 from sinks.errors import MissingDataError, TracesinkError
 
 _READ_AHEAD_BYTES = 1 << 20
+_LOST = "the tensors there are lost, so capture again or leave them out with a filter"
 
 
 class DebugBuffer:
@@ -53,7 +54,10 @@ class DebugBuffer:
             data = part.read(offset, max(length, ahead))
         except MissingDataError:
             # Damage shows only on reading, and may lie beyond what was asked for.
-            data = part.read(offset, length)
+            try:
+                data = part.read(offset, length)
+            except MissingDataError as error:
+                raise MissingDataError(f"{error}; {_LOST}") from None
         if len(data) < length:
             raise MissingDataError(f"{part.name} shrank while it was read; try again")
         return data
@@ -75,8 +79,5 @@ class DebugBuffer:
             return part, part.size
         gap = self._gaps[following]
         if gap.start < offset + length:
-            raise MissingDataError(
-                f"{where} has a gap: {gap}; the tensors there are lost, so capture again or "
-                "leave them out with a filter"
-            )
+            raise MissingDataError(f"{where} has a gap: {gap}; {_LOST}")
         return part, gap.start

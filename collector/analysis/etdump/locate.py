@@ -102,11 +102,17 @@ def _only_dump(source: Source) -> Part:
 
 def _read(part: Part, source: Source) -> Decoded:
     name = str(part.path) if part.path else f"{part.name} of trace {source.name}"
-    if part.gaps:
+    try:
+        if part.gaps:
+            raise MissingDataError(f"{name} has a gap: {part.gaps[0]}")
+        return _read_whole(part, source, name)
+    except MissingDataError as error:
         raise MissingDataError(
-            f"{name} has a gap: {part.gaps[0]}; a dump can only be read whole, so push it or "
-            "capture it again"
-        )
+            f"{error}; a dump can only be read whole, so push it or capture it again"
+        ) from None
+
+
+def _read_whole(part: Part, source: Source, name: str) -> Decoded:
     arriving = source.trace is not None and source.trace.state != "complete"
     cut_short = (
         "its sender has not finished, so wait for it or push the trace again"
