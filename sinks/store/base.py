@@ -5,7 +5,9 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Self
 
 from sinks.errors import MissingDataError
+from sinks.store.chunk import Position
 from sinks.store.model import Gap, Record, TraceInfo
+from sinks.store.pieces import BYTES, RECORDS, Timed, byte_pieces, whole_records
 
 GapHandler = Callable[[Gap], None]
 
@@ -41,7 +43,9 @@ class Store(ABC):
         """A stream's bytes in pieces. A gap raises, unless `on_gap` is there to be told."""
         length = trace.stream(stream).bytes
         end = length if end is None else min(end, length)
-        for piece in self._pieces(trace, stream, min(start, end), end):
+        if start >= end:
+            return
+        for piece in byte_pieces(self.chunks(trace, stream, BYTES, start, (end, 0)), start, end):
             if isinstance(piece, Gap):
                 _report(piece, trace, stream, on_gap)
             else:
@@ -51,8 +55,9 @@ class Store(ABC):
         self, trace: TraceInfo, stream: str, first: int = 0, *, on_gap: GapHandler | None = None
     ) -> Iterator[Record]:
         """A stream's records from number `first` on. Gaps are treated as in `read`."""
-        trace.stream(stream)
-        for item in self._records(trace, stream, first):
+        info = trace.stream(stream)
+        chunks = self.chunks(trace, stream, RECORDS, first, (info.bytes, info.records))
+        for item in whole_records(chunks, first, final=trace.state != "open"):
             if isinstance(item, Gap):
                 _report(item, trace, stream, on_gap)
             else:
@@ -66,11 +71,11 @@ class Store(ABC):
     def close(self) -> None: ...
 
     @abstractmethod
-    def _pieces(self, trace: TraceInfo, stream: str, start: int, end: int) -> Iterator[bytes | Gap]:
-        """Bytes and gaps that cover the range exactly, in order."""
-
-    @abstractmethod
-    def _records(self, trace: TraceInfo, stream: str, first: int) -> Iterator[Record | Gap]: ...
+    def chunks(
+        self, trace: TraceInfo, stream: str, axis: int, wanted: int, end: Position
+    ) -> Iterator[Timed | Gap]:
+        """Internal. Chunks and gaps with no hole between them, from the one that holds `wanted`
+        (a byte offset or a record number, as `axis` says) until `end` is reached."""
 
     def __enter__(self) -> Self:
         return self

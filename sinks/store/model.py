@@ -13,7 +13,7 @@ GapReason = Literal["dropped", "trimmed", "gone", "damaged"]
 _EXPLANATIONS = {
     "dropped": "the sender skipped them",
     "trimmed": "retention removed them",
-    "gone": "their segment is gone",
+    "gone": "their segment is gone, or was cut short or damaged",
     "damaged": "they are damaged",
 }
 
@@ -119,8 +119,12 @@ def _gaps_to_json(stream: StreamInfo) -> list[dict[str, Any]]:
 def trace_from_json(fields: Mapping[str, Any]) -> TraceInfo:
     streams = tuple(
         StreamInfo(
-            *(s[key] for key in ("name", "bytes", "records", "content_type", "ticks_per_second")),
-            gaps=tuple(Gap(gap["start"], gap["end"], gap["reason"]) for gap in s["gaps"]),
+            s["name"],
+            s["bytes"],
+            s["records"],
+            s["content_type"],
+            s["ticks_per_second"],
+            tuple(Gap(gap["start"], gap["end"], gap["reason"]) for gap in s["gaps"]),
         )
         for s in fields["streams"]
     )

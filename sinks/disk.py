@@ -1,0 +1,90 @@
+"""Every operation that changes a file goes through here, so that tests can make each one fail."""
+
+import os
+import sys
+from collections.abc import Sequence
+
+from sinks.base import Bytes
+
+StrPath = str | os.PathLike[str]
+
+PAGE_BYTES = 4096
+
+
+def open_for_writing(path: StrPath, flags: int = 0) -> int:
+    return os.open(path, os.O_WRONLY | os.O_CREAT | flags, 0o666)
+
+
+def write(descriptor: int, buffers: Sequence[Bytes], position: int) -> None:
+    """Writes all the buffers, one after another, from `position` on."""
+    left = list(buffers)
+    while left:
+        written = os.pwritev(descriptor, left, position)
+        position += written
+        while left and written >= len(left[0]):
+            written -= len(left.pop(0))
+        if written:
+            left[0] = memoryview(left[0])[written:]
+
+
+def sync(descriptor: int) -> None:
+    if sys.platform == "darwin":
+        import fcntl
+
+        # fsync on macOS stops at the drive's cache.
+        fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+    else:
+        os.fdatasync(descriptor)
+
+
+def truncate(descriptor: int, size: int) -> None:
+    os.ftruncate(descriptor, size)
+
+
+def sync_folder(path: StrPath) -> None:
+    """Makes the folder's new, renamed and removed entries survive a power cut."""
+    descriptor = os.open(path or ".", os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def make_folder(path: StrPath) -> None:
+    """Makes the folder and any missing parent, durably."""
+    if not os.path.isdir(path):
+        parent = os.path.dirname(os.path.abspath(path))
+        make_folder(parent)
+        os.makedirs(path, exist_ok=True)
+        sync_folder(parent)
+
+
+def rename(source: StrPath, target: StrPath) -> None:
+    os.replace(source, target)
+    sync_folder(os.path.dirname(target))
+
+
+def remove(path: StrPath) -> None:
+    try:
+        os.unlink(path)
+    except FileNotFoundError:
+        return
+    sync_folder(os.path.dirname(path))
+
+
+def replace_contents(path: StrPath, contents: Bytes) -> None:
+    """After a crash the file holds the old contents or the new, whole."""
+    draft = f"{os.fspath(path)}.tmp"
+    descriptor = open_for_writing(draft, os.O_TRUNC)
+    try:
+        write(descriptor, [contents], 0)
+        sync(descriptor)
+    finally:
+        os.close(descriptor)
+    rename(draft, path)
+
+
+def space(path: StrPath) -> tuple[int, int]:
+    """The bytes that are free to us on the path's file system, and its size."""
+    stats = os.statvfs(path)
+    return stats.f_bavail * stats.f_frsize, stats.f_blocks * stats.f_frsize

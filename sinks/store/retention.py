@@ -1,0 +1,218 @@
+"""Removes and protects traces. Segments leave oldest first, and only after the log says why.
+
+A removal is a later revision of the trace, so it outlives every block that it condemns.
+"""
+
+import asyncio
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass
+
+from sinks import disk
+from sinks.errors import NotFoundError, TracesinkError
+from sinks.store import files, format
+from sinks.store.catalog import Catalog, SegmentRow, Stage
+from sinks.store.chunk import Chunk
+from sinks.store.format import Block
+from sinks.store.rows import Extent, TraceRow
+from sinks.store.segment import Segment
+from sinks.store.writer import LiveTrace, Writer
+
+log = logging.getLogger("tracesink")
+
+_MARKS_IN_TURN = 64
+_COPY_BYTES = 1024 * 1024
+_KEPT_BYTES = """SELECT sum(end_offset - offset) FROM extents
+    WHERE NOT skipped AND sequence IN (SELECT sequence FROM traces WHERE kept UNION SELECT ?)"""
+
+
+@dataclass(frozen=True)
+class Policy:
+    """`stage` is how far a segment must have come before it may go."""
+
+    max_bytes: int | None = None
+    max_age_s: float | None = None
+    stage: Stage = Stage.CLOSED
+
+
+class Retention:
+    """`changing` is held by whoever replaces or removes a segment's file."""
+
+    def __init__(self, writer: Writer, policy: Policy) -> None:
+        self.policy = policy
+        self.changing = asyncio.Lock()
+        self._writer = writer
+        self._log = writer.log
+        self._first_seen_s: dict[int, float] = {}
+
+    async def remove(self, id: bytes) -> None:
+        async with self.changing:
+            self._writer.revise(self._find(id), removed=True, kept=False)
+            await self._log.settle()
+
+    async def keep(self, id: bytes, kept: bool) -> None:
+        async with self.changing:
+            limit, sequence = self.policy.max_bytes, self._find(id).row.sequence
+            if kept and limit is not None:
+                total = await self._log.in_catalog(lambda c: c.value(_KEPT_BYTES, sequence))
+                if total > limit // 2:
+                    raise TracesinkError(
+                        f"keeping trace {id.hex()} would hold {total} bytes, more than half of "
+                        f"max-store-size; raise that, or release another with 'keep --release'"
+                    )
+            trace = self._find(id)
+            if kept and trace.evict and not trace.row.sealed:
+                raise TracesinkError(f"trace {id.hex()} is still open; keep it once it has ended")
+            self._writer.revise(trace, kept=kept)
+            await self._log.settle()
+
+    def _find(self, id: bytes) -> LiveTrace:
+        trace = self._writer.find(id)
+        if trace is None or trace.row.removed:
+            raise NotFoundError(f"there is no trace {id.hex()}")
+        return trace
+
+    async def enforce(self) -> int:
+        """Drops the oldest segments for as long as the policy asks, and returns how many."""
+        if self.policy.max_bytes is None and self.policy.max_age_s is None:
+            return 0
+        segments = await self._log.in_catalog(Catalog.segments)
+        self._note_ages(segments)
+        for dropped, segment in enumerate(segments):
+            async with self.changing:
+                if segment.stage < self.policy.stage or not await self._is_due(segment):
+                    return dropped
+                await self._drop(segment)
+        return len(segments)
+
+    def _note_ages(self, segments: list[SegmentRow]) -> None:
+        now_s, seen = time.monotonic(), self._first_seen_s
+        self._first_seen_s = {
+            s.number: seen.get(s.number, now_s)
+            for s in segments
+            if s.number > self._log.inherited_number
+        }
+
+    async def _is_due(self, segment: SegmentRow) -> bool:
+        max_bytes, max_age_s = self.policy.max_bytes, self.policy.max_age_s
+        if max_age_s is not None:
+            age_s = (self._log.options.clock_ns() - segment.newest_ns) / 1e9
+            if segment.number in self._first_seen_s:
+                # A clock that steps forward must not age what this process saw arrive.
+                age_s = min(age_s, time.monotonic() - self._first_seen_s[segment.number])
+            if age_s >= max_age_s:
+                return True
+        if max_bytes is None:
+            return False
+        total, kept = await self._log.in_catalog(
+            lambda c: (c.value("SELECT sum(disk_bytes) FROM segments"), c.value(_KEPT_BYTES, 0))
+        )
+        # If kept traces alone are over the limit, copying them round and round would not help.
+        return total > max(max_bytes, kept * 3 // 2)
+
+    async def _drop(self, segment: SegmentRow) -> None:
+        number = segment.number
+        members = await self._log.in_catalog(lambda c: _survivors(c, number))
+        for nth, (row, has_bytes) in enumerate(members):
+            if nth % _MARKS_IN_TURN == 0:
+                await self._room()
+            if row.kept:
+                await self._copy_forward(row, segment)
+            elif (trace := self._writer.find(row.id)) and not trace.row.removed:
+                self._mark(trace, has_bytes)
+        await self._log.settle()
+        await self._log.in_catalog(lambda catalog: self._forget(catalog, segment))
+        log.info("retention removed segment %s", segment.id.name)
+
+    def _mark(self, trace: LiveTrace, has_bytes: bool) -> None:
+        row = trace.row
+        if has_bytes and row.sealed and not row.trimmed:
+            self._writer.revise(trace, removed=True)
+            return
+        if has_bytes and not row.trimmed:
+            self._writer.revise(trace, trimmed=True)
+        if trace.evict:
+            # It may have been silent for so long that no later segment describes it.
+            self._writer.revise(trace)
+            for stream in trace.streams.values():
+                self._writer.introduce(trace, stream)
+
+    def _forget(self, catalog: Catalog, segment: SegmentRow) -> None:
+        catalog.drop_oldest(segment.number)
+        # Synced first, or after a power cut the segment would look as if removed by hand.
+        catalog.db.execute("PRAGMA wal_checkpoint(PASSIVE)")
+        disk.remove(files.packed_path(self._writer.folder, segment.id))
+        disk.remove(self._writer.folder / segment.id.name)
+
+    async def _room(self) -> None:
+        await asyncio.sleep(0)
+        while self._log.room_bytes <= 0:
+            await self._log.settle()
+
+    async def _copy_forward(self, row: TraceRow, segment: SegmentRow) -> None:
+        """Appends the trace's blocks in the segment to the log again, at the same offsets."""
+        extents = await self._log.in_catalog(lambda c: _extents_in(c, row, segment.number))
+        batches = self._batches(segment, [extent for extent in extents if not extent.skipped])
+        while batch := await asyncio.to_thread(next, batches, None):
+            await self._room()
+            trace = self._find(row.id)
+            streams = {stream.row.number: stream for stream in trace.streams.values()}
+            for block, chunk in batch:
+                self._writer.introduce(trace, streams[block.stream], block.body_bytes)
+                self._log.append(row.id, block.stream, chunk, block.received_ns)
+        trace = self._find(row.id)
+        for stream in trace.streams.values():
+            self._writer.introduce(trace, stream)
+            for extent in extents:
+                if extent.skipped and extent.stream == stream.row.number:
+                    self._log.skip(row.id, extent.stream, extent[2:4], extent[4:6])
+        self._writer.revise(trace)
+
+    def _batches(
+        self, row: SegmentRow, extents: list[Extent]
+    ) -> Iterator[list[tuple[Block, Chunk]]]:
+        if not extents or not files.find_segment(self._writer.folder, row.id):
+            return
+        wanted = {extent[:2] for extent in extents}
+        start, end = min(e.position for e in extents), max(e.end_position for e in extents)
+        batch, size = [], 0
+        with closing(Segment(row.id, files.open_segment(self._writer.folder, row.id))) as segment:
+            for block in segment.blocks(start, end):
+                if not isinstance(block, Block) or block.kind != format.DATA:
+                    continue
+                if (block.trace, block.stream) in wanted and (chunk := segment.chunk(block)):
+                    batch.append((block, chunk._replace(payload=bytes(chunk.payload))))
+                    size += block.end - block.position
+                if size >= _COPY_BYTES or len(batch) >= _MARKS_IN_TURN:
+                    yield batch
+                    batch, size = [], 0
+        yield batch
+
+
+def _survivors(catalog: Catalog, segment: int) -> list[tuple[TraceRow, bool]]:
+    """The segment's traces that need a word in the log, and whether it holds bytes of each.
+
+    A sealed trace that lies wholly in the segment needs none: it goes with the file.
+    """
+    holding = catalog.db.execute(
+        """SELECT sequence FROM members m WHERE segment = ? AND EXISTS
+        (SELECT 1 FROM extents WHERE sequence = m.sequence AND segment = m.segment)""",
+        (segment,),
+    )
+    with_bytes = {sequence for (sequence,) in holding}
+    return [
+        (row, row.sequence in with_bytes)
+        for row, last_segment in catalog.members(segment)
+        if not row.removed and (row.kept or not row.sealed or last_segment > segment)
+    ]
+
+
+def _extents_in(catalog: Catalog, row: TraceRow, segment: int) -> list[Extent]:
+    return [
+        extent
+        for stream in catalog.streams(row)
+        for extent, where in catalog.extents(row, stream.number)
+        if where.number == segment
+    ]

@@ -1,0 +1,99 @@
+"""What the store knows of traces, streams and their whereabouts, and how a block spells it."""
+
+from typing import Any, NamedTuple
+
+import msgpack
+
+from sinks.base import Bytes
+
+_MAX_DESCRIPTION_BYTES = 64 * 1024
+
+
+class TraceRow(NamedTuple):
+    """A trace's whole state. Each change writes it again with a higher `revision`."""
+
+    id: bytes
+    sequence: int
+    revision: int
+    device: str
+    tags: dict[str, str]
+    nonce: int
+    received_ns: int
+    continues: bytes = b""
+    streams: int = 0
+    sealed: bool = False
+    kept: bool = False
+    trimmed: bool = False
+    removed: bool = False
+
+
+class StreamRow(NamedTuple):
+    """`offset` and `record` say how far the stream had got. Empty text and 0 mean not stated."""
+
+    trace: bytes
+    number: int
+    offset: int
+    record: int
+    name: str
+    content_type: str = ""
+    ticks_per_second: int = 0
+
+
+class Extent(NamedTuple):
+    """An unbroken stretch of a stream in one segment, or one that its sender skipped.
+
+    Its blocks lie from `position` up to `end_position`, among those of other streams.
+    """
+
+    trace: bytes
+    stream: int
+    offset: int
+    record: int
+    end_offset: int
+    end_record: int
+    position: int
+    end_position: int
+    skipped: bool
+
+
+def to_map(row: TraceRow | StreamRow) -> dict[str, Any]:
+    """The row without the fields that have their default."""
+    defaults = row._field_defaults
+    return {k: v for k, v in zip(row._fields, row, strict=True) if v != defaults.get(k)}
+
+
+def trace_from_map(fields: object) -> TraceRow:
+    row = TraceRow(**_known(fields, TraceRow.__annotations__))
+    if len(row.id) != 16 or any(type(text) is not str for tag in row.tags.items() for text in tag):
+        raise ValueError("malformed trace")
+    return row
+
+
+def stream_from_map(fields: object) -> StreamRow:
+    return StreamRow(**_known(fields, StreamRow.__annotations__))
+
+
+def extent_from_list(values: list[Any]) -> Extent:
+    return Extent(**_known(dict(zip(Extent._fields, values, strict=False)), Extent.__annotations__))
+
+
+def unpack_description(body: Bytes) -> object:
+    if len(body) > _MAX_DESCRIPTION_BYTES:
+        raise ValueError("oversized description")
+    return msgpack.unpackb(body)
+
+
+# What unpacking or building a row from malformed bytes can raise.
+MALFORMED = (ValueError, TypeError, KeyError, OverflowError, msgpack.UnpackException)
+
+
+def _known(fields: object, types: dict[str, Any]) -> dict[str, Any]:
+    """Drops keys that a later version added, and checks the rest."""
+    if not isinstance(fields, dict):
+        raise ValueError("not a map")
+    known = {key: value for key, value in fields.items() if key in types}
+    for key, value in known.items():
+        expected: type = dict if key == "tags" else types[key]
+        if type(value) is not expected or (type(value) is int and not 0 <= value < 2**63):
+            raise ValueError(f"malformed {key}")
+    return known
