@@ -1,1 +1,33 @@
-"""Clients that push traces to a daemon."""
+"""Clients that push traces to a daemon. Importing this loads nothing of the server or analysis."""
+
+from typing import TYPE_CHECKING
+
+from collector.client.errors import NoProgressError, RefusedError
+from collector.client.threaded import Client, Stream, Trace
+from sinks.errors import SinkClosedError, SinkFullError, TracesinkError
+
+if TYPE_CHECKING:
+    from collector.client.aio import AsyncClient, AsyncStream, AsyncTrace
+
+__all__ = [
+    "AsyncClient",
+    "AsyncStream",
+    "AsyncTrace",
+    "Client",
+    "NoProgressError",
+    "RefusedError",
+    "SinkClosedError",
+    "SinkFullError",
+    "Stream",
+    "Trace",
+    "TracesinkError",
+]
+
+
+def __getattr__(name: str) -> object:
+    # Importing asyncio takes longer than the rest of a small `push`.
+    if name in ("AsyncClient", "AsyncStream", "AsyncTrace"):
+        from collector.client import aio
+
+        return getattr(aio, name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

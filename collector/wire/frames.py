@@ -9,9 +9,8 @@ from zlib_ng.zlib_ng import crc32
 
 from collector.wire import limits
 from collector.wire.errors import Code, Refusal
-
-Bytes = bytes | bytearray | memoryview
-Position = tuple[int, int]  # bytes, and records ended
+from sinks.base import Bytes
+from sinks.store.chunk import Position
 
 VERSION = 1
 PREFACE = b"\x89TSINK\r\n"
@@ -69,7 +68,7 @@ def error(refusal: Refusal) -> bytes:
 def open_trace(
     handle: int, id: bytes, nonce: int, tags: Mapping[str, str], continues: bytes | None = None
 ) -> bytes:
-    return map_frame(OPEN, handle, id=id, nonce=nonce, tags=tags, continues=continues)
+    return map_frame(OPEN, handle, id=id, nonce=nonce, tags=tags, continues=continues or None)
 
 
 def resume(handle: int, id: bytes) -> bytes:

@@ -7,6 +7,7 @@ from collector.wire.errors import Code, Refusal
 FRAME_BYTES = 256 * 1024
 DAEMON_FRAME_BYTES = 256
 MAP_BYTES = 16 * 1024
+HELLO_MAP_BYTES = 2000
 DEVICE_BYTES = 128
 STREAM_NAME_BYTES = 1024
 CONTENT_TYPE_BYTES = 128
@@ -18,6 +19,7 @@ ALL_TAGS_BYTES = 8192
 STREAMS_IN_TRACE = 10_000
 HANDLES = 16_384
 NUMBER = 2**63 - 1
+POSITION = 2**62
 
 
 def check_text(value: object, what: str, max_bytes: int, *, may_be_empty: bool = False) -> str:

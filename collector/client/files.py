@@ -1,0 +1,97 @@
+"""Pushes files as one trace."""
+
+import os
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+
+from collector.client.core import FILE_RECORD_BYTES
+from collector.client.threaded import Client
+from collector.wire import limits
+from sinks.errors import NotFoundError, TracesinkError
+
+STDIN = Path("-")
+
+Files = list[tuple[str, Path]]  # each stream's name, and where its bytes come from
+
+
+def gather(paths: Sequence[str], name: str | None = None) -> Files:
+    """Checks all that can be checked before anything is sent."""
+    files: Files = []
+    for text in paths:
+        path = Path(text).absolute()
+        if text == "-":
+            if not name:
+                raise TracesinkError("stdin needs a stream name; add --name NAME")
+            files.append((name, STDIN))
+        elif path.is_dir():
+            files += sorted((file.relative_to(path).as_posix(), file) for file in _walk(path))
+        elif path.exists():
+            files.append((path.name, path))
+        else:
+            raise NotFoundError(f"there is no file or folder {text}")
+    if not files:
+        raise TracesinkError(f"there are no files in {', '.join(paths)}")
+    if name and "-" not in paths:
+        if len(files) > 1:
+            raise TracesinkError(f"--name names one stream, but there are {len(files)} files")
+        files = [(name, files[0][1])]
+    if len(files) > limits.STREAMS_IN_TRACE:
+        raise TracesinkError(
+            f"a trace has at most {limits.STREAMS_IN_TRACE} files, not {len(files)}"
+        )
+    seen: dict[str, Path] = {}
+    for stream, path in files:
+        limits.check_stream(stream, None, None)
+        if stream in seen:
+            raise TracesinkError(
+                f"{seen[stream]} and {path} would both be stream {stream!r}; "
+                "push them apart, or push the folder above them"
+            )
+        if path != STDIN and not os.access(path, os.R_OK):
+            raise TracesinkError(f"cannot read {path}: permission denied")
+        seen[stream] = path
+    return files
+
+
+def _walk(folder: Path) -> Iterator[Path]:
+    def fail(error: OSError) -> None:
+        raise error
+
+    for parent, _, names in os.walk(folder, onerror=fail):
+        yield from filter(Path.is_file, (Path(parent, name) for name in names))
+
+
+def total_bytes(files: Files) -> int | None:
+    """`None` if some of it comes from a pipe."""
+    if any(path == STDIN or not path.is_file() for _, path in files):
+        return None
+    return sum(path.stat().st_size for _, path in files)
+
+
+def push_files(
+    client: Client,
+    files: Files,
+    tags: Mapping[str, str],
+    *,
+    id: str | None = None,
+    on_sent: Callable[[int], None] = lambda size: None,
+) -> tuple[str, int]:
+    """Returns the trace's id and size once all of it is acknowledged, in one whole trace."""
+    size, buffer = 0, memoryview(bytearray(FILE_RECORD_BYTES))
+    with client.trace(tags, id=id) as trace:
+        first_id = trace.id
+        for name, path in files:
+            stream = trace.stream(name)
+            piped = path == STDIN
+            with open(sys.stdin.fileno() if piped else path, "rb", 0, closefd=not piped) as file:
+                while count := file.readinto(buffer):
+                    stream.write(buffer[:count])
+                    size += count
+                    on_sent(count)
+    if trace.id != first_id:
+        raise TracesinkError(
+            f"the store lost the start of trace {first_id}, and has only the rest, as {trace.id}; "
+            "push again"
+        )
+    return trace.id, size

@@ -1,0 +1,99 @@
+"""The daemon's side of one connection: which frames may come when, and how they are counted."""
+
+from collector.wire import decode, events, frames, limits
+from collector.wire.errors import Code, Refusal
+from collector.wire.runs import take_run
+
+_MAP_TYPES = (frames.OPEN, frames.RESUME, frames.STREAM)
+_DATA_FLAGS = frames.FINISHES | frames.CONTINUES | frames.TIMES
+
+
+class Receiver:
+    """Holds no bytes. The caller keeps what is not yet a whole frame, and offers it again.
+
+    `received` counts the frames taken, as ACK does. `credit` is the most that the client was told.
+    """
+
+    def __init__(self) -> None:
+        self.greeted = False
+        self.received = 0
+        self.credit = 0
+
+    def peek(self, view: memoryview, position: int) -> tuple[int, bool]:
+        """The bytes that the next `take` needs from `position` on, and whether it may write.
+
+        A bad header is refused here, before its body is waited for.
+        """
+        lead = 0
+        if not self.greeted:
+            lead = len(frames.PREFACE)
+            if not frames.PREFACE.startswith(view[position : position + lead]):
+                raise Refusal(Code.PROTOCOL, _foreign(bytes(view[position : position + lead])))
+        if len(view) - position < lead + frames.HEADER.size:
+            return lead + frames.HEADER.size, False
+        size, kind, flags, _, _ = frames.HEADER.unpack_from(view, position + lead)
+        if (kind == frames.HELLO) == self.greeted:
+            raise Refusal(Code.PROTOCOL, "HELLO must come first, and only once")
+        if kind != frames.DATA or flags & frames.REQUIRED_FLAGS & ~_DATA_FLAGS:
+            _check_type(kind, flags)
+        least = frames.DATA_OVERHEAD if kind == frames.DATA else frames.OVERHEAD
+        most = limits.FRAME_BYTES
+        if kind in _MAP_TYPES or kind == frames.HELLO:
+            most = frames.OVERHEAD + (limits.MAP_BYTES if self.greeted else limits.HELLO_MAP_BYTES)
+        if not least <= size <= most:
+            code = Code.LIMIT if size > most else Code.PROTOCOL
+            raise Refusal(code, f"a frame of type {kind} has {least} to {most} bytes, not {size}")
+        return lead + size, kind >= frames.OPEN
+
+    def take(self, view: memoryview, position: int) -> tuple[events.Event | None, int]:
+        """The event at `position`, which `peek` found whole, and where it ends.
+
+        A DATA event may refer to `view`. There is no event for a frame that may be ignored.
+        """
+        position += 0 if self.greeted else len(frames.PREFACE)
+        size, kind, _, _, handle = frames.HEADER.unpack_from(view, position)
+        end = position + size
+        event: events.Event | None = None
+        if kind == frames.DATA:
+            try:
+                chunk, end = take_run(view, position)
+            finally:
+                _check_sum(view[position:end])
+            decode.position(*chunk.end)
+            event = events.Data(handle, chunk)
+        else:
+            _check_sum(view[position:end])
+            body = view[position + frames.HEADER.size : end - frames.TRAILER.size]
+            if kind == frames.HELLO:
+                self.greeted = True
+                return decode.hello(body), end
+            if kind == frames.PING:
+                return events.Ping(), end
+            if kind < frames.FIRST_OPTIONAL_TYPE:
+                event = decode.change(kind, handle, body)
+        self.received += end - position
+        if self.received > self.credit:
+            raise Refusal(Code.PROTOCOL, f"the client sent beyond its credit of {self.credit}")
+        return event, end
+
+
+def _check_type(kind: int, flags: int) -> None:
+    if kind >= frames.FIRST_OPTIONAL_TYPE:
+        return
+    if kind not in (frames.HELLO, frames.PING) and not frames.OPEN <= kind <= frames.RELEASE:
+        raise Refusal(Code.PROTOCOL, f"a client cannot send a frame of type {kind}")
+    if flags & frames.REQUIRED_FLAGS:
+        raise Refusal(Code.PROTOCOL, f"a frame of type {kind} has unknown flags {flags:#04x}")
+
+
+def _check_sum(run: memoryview) -> None:
+    if not frames.intact(run):
+        raise Refusal(Code.CHECKSUM, "a frame was damaged on its way")
+
+
+def _foreign(start: bytes) -> str:
+    if start.startswith(b"\x16\x03"):
+        return "the client speaks TLS, but this port does not"
+    if start.startswith((b"GET ", b"PUT ", b"POST", b"HEAD")):
+        return "this is tracesink's ingest port; HTTP has a port of its own, by default 7454"
+    return "the client does not speak the tracesink protocol"

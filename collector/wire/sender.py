@@ -1,0 +1,140 @@
+"""The client's side of the protocol: sends a queue of frames until each has been acknowledged."""
+
+from collections import deque
+from collections.abc import Callable
+
+from collector.wire import events, frames, limits
+from collector.wire.errors import NEW_TRACE_CODES, Code, Refusal
+from collector.wire.ledger import decode_frame
+from collector.wire.queue import FrameQueue
+
+# Told a trace's handle, its old and new ids, and why it goes on in a new trace.
+MoveHandler = Callable[[int, bytes, bytes, str], None]
+
+
+class Sender:
+    """Outlives connections: call `connect` for each. `receive` raises a `Refusal` to end one."""
+
+    def __init__(
+        self, queue: FrameQueue, new_id: Callable[[], bytes], on_move: MoveHandler
+    ) -> None:
+        self._queue = queue
+        self._ledger = queue.ledger
+        self._new_id = new_id
+        self._on_move = on_move
+        self.connect()
+
+    def connect(self) -> None:
+        self.welcomed = False
+        self.heartbeat_s = 0.0
+        self.hold = 0
+        self._incoming = b""
+        self._declarations: deque[bytes] = deque()
+        self._declared_bytes = 0
+        self._in_flight: deque[tuple[int, bytes]] = deque()  # Each with the count at its end.
+        self._next = self._queue.first
+        self._sent = self._credit = 0
+
+    def outgoing(self, max_bytes: int) -> list[bytes]:
+        """The next frames that credit allows, stopping once they reach `max_bytes`."""
+        found: list[bytes] = []
+        stop = self._sent + max_bytes
+        while self._declarations and self._sent + len(self._declarations[0]) <= self._credit:
+            found.append(self._declarations.popleft())
+            self._sent += len(found[-1])
+        while not self._declarations and self._next < self._queue.end and self._sent < stop:
+            frame = queued = self._queue.get(self._next)
+            if self._ledger.replaced and frame[4] == frames.OPEN:
+                event = self._ledger.replaced.get(decode_frame(frame).handle)
+                frame = frames.open_trace(*event) if event else frame
+            if self._sent + len(frame) > self._credit:
+                break
+            self._next += 1
+            self._sent += len(frame)
+            self._in_flight.append((self._sent, queued))
+            found.append(frame)
+        return found
+
+    def receive(self, data: bytes) -> None:
+        data, position = self._incoming + data, 0
+        while len(data) - position >= frames.HEADER.size:
+            size, kind, flags, count, handle = frames.HEADER.unpack_from(data, position)
+            if not frames.OVERHEAD <= size <= limits.DAEMON_FRAME_BYTES:
+                raise self._garbled()
+            if len(data) - position < size:
+                break
+            frame = data[position : position + size]
+            position += size
+            if not frames.intact(frame):
+                raise self._garbled()
+            if kind < frames.FIRST_OPTIONAL_TYPE:
+                if flags & frames.REQUIRED_FLAGS:
+                    raise Refusal(Code.PROTOCOL, "the daemon used a flag that this client lacks")
+                self._handle(kind, count, handle, frame[frames.HEADER.size : -frames.TRAILER.size])
+        self._incoming = data[position:]
+
+    def _garbled(self) -> Refusal:
+        if self.welcomed:
+            return Refusal(Code.CHECKSUM, "a frame from the daemon was damaged on its way")
+        return Refusal(Code.PROTOCOL, "it does not speak the tracesink protocol")
+
+    def _handle(self, kind: int, count: int, handle: int, body: bytes) -> None:
+        if kind == frames.ERROR:
+            refusal = Refusal(count, body.decode(errors="replace"), handle)
+            if count in NEW_TRACE_CODES:
+                self._move(handle, str(refusal), linked=count != Code.EXISTS)
+            raise refusal
+        if kind == frames.WELCOME and not self.welcomed and len(body) >= frames.WELCOME_BODY.size:
+            self._welcome(body)
+        elif kind == frames.ACK and self.welcomed and len(body) >= frames.ACK_BODY.size:
+            self.hold = count
+            self._acknowledge(*frames.ACK_BODY.unpack_from(body))
+        else:
+            raise Refusal(Code.PROTOCOL, f"the daemon sent an unexpected frame of type {kind}")
+
+    def _welcome(self, body: bytes) -> None:
+        version, _, heartbeat_ms, credit, store_id, _ = frames.WELCOME_BODY.unpack_from(body)
+        if version != frames.VERSION:
+            raise Refusal(Code.VERSION, f"the daemon speaks protocol version {version}")
+        if store_id != self._ledger.store_id:
+            self._ledger.store_id = store_id
+            for handle in self._ledger.traces.keys() - self._ledger.moved:
+                self._move(handle, "another store answers", linked=True)
+        self.welcomed, self.heartbeat_s, self._credit = True, max(heartbeat_ms, 10) / 1000, credit
+        self._declarations.extend(self._ledger.declarations())
+        self._declared_bytes = sum(map(len, self._declarations))
+
+    def _acknowledge(self, acknowledged: int, credit: int) -> None:
+        if acknowledged > self._sent:
+            raise Refusal(Code.PROTOCOL, "the daemon acknowledged more than was sent")
+        self._credit = max(self._credit, credit)
+        if acknowledged >= self._declared_bytes:
+            self._ledger.moved.clear()
+        done = []
+        while self._in_flight and self._in_flight[0][0] <= acknowledged:
+            done.append(self._in_flight.popleft()[1])
+            self._ledger.apply(done[-1])
+        if done:
+            self._queue.release(done)
+
+    def _move(self, handle: int, reason: str, *, linked: bool) -> None:
+        ledger = self._ledger
+        old = (
+            ledger.traces.get(handle) or ledger.replaced.get(handle) or self._unacknowledged(handle)
+        )
+        new = old._replace(id=self._new_id(), continues=old.id if linked else old.continues)
+        if handle in ledger.traces:
+            ledger.traces[handle] = new
+            ledger.moved.add(handle)
+        else:
+            ledger.replaced[handle] = new
+        # On disk before it is used, or a crash would send the same records to a third trace.
+        self._queue.sync()
+        self._on_move(handle, old.id, new.id, reason)
+
+    def _unacknowledged(self, handle: int) -> events.Open:
+        for _, frame in self._in_flight:
+            event = decode_frame(frame) if frame[4] == frames.OPEN else None
+            if isinstance(event, events.Open) and event.handle == handle:
+                return event
+        raise Refusal(Code.PROTOCOL, "the daemon refused a trace that was not sent")
