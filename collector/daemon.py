@@ -1,1 +1,235 @@
-"""Puts the store, the server and the web together."""
+"""Puts the store, the server and the web together, and handles signals and shutdown."""
+
+import asyncio
+import dataclasses
+import json
+import logging
+import signal
+import sqlite3
+import time
+from collections.abc import Callable
+from contextlib import AsyncExitStack, ExitStack, closing, suppress
+from typing import Any
+
+from collector import __version__
+from collector.address import Address
+from collector.server import control, logs
+from collector.server.access import Access
+from collector.server.connection import Connection, receive_buffer
+from collector.server.hub import Hub
+from collector.server.listeners import Listener, Terms, bind
+from collector.server.settings import SPECS, Settings
+from collector.server.sockets import Sockets, descriptors_for_connections, open_sockets
+from collector.server.status import daemon_status
+from collector.server.storage import Storage
+from collector.server.systemd import Notifier
+from collector.wire import frames
+from collector.wire.errors import Code, Refusal
+from sinks.errors import TracesinkError
+from sinks.store.lock import StoreLock
+
+log = logging.getLogger("tracesink")
+
+_TICK_S = 1.0
+_FAREWELL_S = 0.5
+_MAX_OTHER_CONNECTIONS = 1024  # On the HTTP and Forward ports, where each costs more memory.
+_BUSY_HTTP = b"HTTP/1.1 503 Service Unavailable\r\nRetry-After: 1\r\nContent-Length: 0\r\n\r\n"
+
+
+class Daemon:
+    """An async context manager: it serves from entry to exit. `load` gives the settings anew."""
+
+    hub: Hub
+    sockets: Sockets
+
+    def __init__(self, load: Callable[[], Settings], *, owns_logging: bool = False) -> None:
+        self._load = load
+        self._owns_logging = owns_logging
+        self._notifier = Notifier()
+        self._ready = False
+        self._cleanup = AsyncExitStack()
+
+    async def __aenter__(self) -> "Daemon":
+        async with AsyncExitStack() as cleanup:
+            await self._start(cleanup)
+            self._cleanup = cleanup.pop_all()
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        self._notifier.send("STOPPING=1")
+        await self._cleanup.aclose()
+
+    async def _start(self, cleanup: AsyncExitStack) -> None:
+        settings = self._load()
+        access = Access(settings)
+        if self._owns_logging:
+            logs.configure(settings.log_file, settings.log_level)
+        self._descriptors = descriptors_for_connections()
+        lock = cleanup.enter_context(closing(StoreLock(settings.store)))
+        self.sockets = open_sockets(settings, cleanup.enter_context(ExitStack()))
+        self._check_exposure(access)
+        self.hub = Hub(settings, access)
+        self._storage = Storage(self.hub, lock)
+        cleanup.callback(asyncio.create_task(self._tick()).cancel)
+        await self._storage.start()
+        cleanup.push_async_callback(self._storage.close)
+        listeners = await self._listen(cleanup)
+        cleanup.push_async_callback(self._finish_with_senders)
+        for listener in listeners:
+            cleanup.callback(listener.close)
+        await self._open_control(cleanup)
+        self._ready = True
+        self._notifier.send("READY=1", "STATUS=ready")
+        where = "; ".join(f"{role} on {', '.join(a)}" for role, a in self.addresses().items() if a)
+        log.info("tracesink %s is ready: %s; store %s", __version__, where, settings.store)
+
+    def addresses(self) -> dict[str, list[str]]:
+        return {role: [str(b.address) for b in bound] for role, bound in self.sockets.items()}
+
+    def _check_exposure(self, access: Access) -> None:
+        addresses = {role: [b.address for b in bound] for role, bound in self.sockets.items()}
+        access.check_exposure(addresses["ingest"] + addresses["http"], addresses["forward"])
+
+    async def _listen(self, cleanup: AsyncExitStack) -> list[Listener]:
+        hub, buffer = self.hub, receive_buffer()
+
+        def turn_away(limit: int) -> bytes:
+            hub.metrics.refused(Code.BUSY)
+            return frames.error(Refusal(Code.BUSY, f"it is at its limit of {limit} connections"))
+
+        others = min(_MAX_OTHER_CONNECTIONS, self._descriptors // 16)
+        terms = self._terms(self._descriptors - 2 * others)
+        listeners = [
+            Listener(bound, lambda: Connection(hub, buffer), terms, turn_away)
+            for bound in self.sockets["ingest"]
+        ]
+        if self.sockets["http"]:
+            from collector.web.app import serving
+
+            web = await cleanup.enter_async_context(serving(hub, self.status))
+            listeners += [
+                Listener(bound, web, self._terms(others), lambda limit: _BUSY_HTTP)
+                for bound in self.sockets["http"]
+            ]
+        if self.sockets["forward"]:
+            from collector.server.forward import serving as serving_forward
+
+            forward = await cleanup.enter_async_context(serving_forward(hub))
+            listeners += [
+                Listener(bound, forward, self._terms(others), lambda limit: b"")
+                for bound in self.sockets["forward"]
+            ]
+        return listeners
+
+    def _terms(self, descriptors: int) -> Callable[[], Terms]:
+        def terms() -> Terms:
+            settings = self.hub.settings
+            limit = min(settings.max_connections, descriptors)
+            return Terms(limit, settings.handshake_timeout, self.hub.access.tls)
+
+        return terms
+
+    async def _open_control(self, cleanup: AsyncExitStack) -> None:
+        try:
+            path = cleanup.enter_context(control.socket_path(self.hub.settings.store))
+            (bound,) = bind(Address(path=path))
+        except TracesinkError as error:
+            log.warning("rotate, keep and rm will not work while this daemon runs: %s", error)
+            return
+        cleanup.callback(bound.close)
+        server = await asyncio.start_unix_server(self._answer, sock=bound.socket, limit=2**24)
+        cleanup.callback(server.close)
+
+    async def _answer(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        with closing(writer), suppress(OSError, ValueError, LookupError, TypeError):
+            request = json.loads(await reader.readline())
+            try:
+                if request["command"] == "status":
+                    answer = self.status()
+                elif request["command"] == "reload":
+                    problem = self.reload()
+                    answer = {"error": problem} if problem else {}
+                else:
+                    answer = await self._storage.perform(request)
+            except (TracesinkError, sqlite3.Error) as error:
+                answer = {"error": str(error)}
+            writer.write(json.dumps(answer).encode() + b"\n")
+            await writer.drain()
+
+    def status(self) -> dict[str, Any]:
+        return daemon_status(self.hub) | {"listening": self.addresses()}
+
+    async def _tick(self) -> None:
+        """On the event loop and needing no disk, so only a stuck loop starves the watchdog."""
+        told = None
+        while True:
+            timeouts = self.hub.settings.idle_timeout / 12, self.hub.settings.handshake_timeout / 2
+            await asyncio.sleep(min(_TICK_S, self._notifier.watchdog_s / 3 or _TICK_S, *timeouts))
+            if not self._ready:
+                self._notifier.send("EXTEND_TIMEOUT_USEC=30000000", "STATUS=recovering the store")
+                continue
+            self.hub.tick()
+            if self._notifier.watchdog_s:
+                self._notifier.send("WATCHDOG=1")
+            if (problem := self.hub.problem) != told:
+                self._notifier.send(f"STATUS={problem or 'ready'}")
+                told = problem
+
+    def reload(self) -> str | None:
+        """Returns why the old settings were kept, if they were."""
+        self._notifier.send("RELOADING=1", f"MONOTONIC_USEC={time.monotonic_ns() // 1000}")
+        old = self.hub.settings
+        try:
+            if self._owns_logging:
+                logs.configure(old.log_file, old.log_level)  # Also when the config turns out bad.
+            new = self._load()
+            fixed = [n for n, s in SPECS.items() if not s.reloads and vars(old)[n] != vars(new)[n]]
+            new = dataclasses.replace(new, **{name: vars(old)[name] for name in fixed})
+            access = Access(new)
+            if self.hub.access.tls and not access.tls:
+                raise TracesinkError("the TLS listeners need tls-cert until the next restart")
+            self._check_exposure(access)
+            if self._owns_logging:
+                logs.configure(new.log_file, new.log_level)
+        except (TracesinkError, OSError) as error:
+            self.hub.metrics.reload_failures.inc()
+            log.error("keeping the old config: %s", error)
+            return f"the daemon keeps its old config: {error}"
+        finally:
+            self._notifier.send("READY=1")
+        self.hub.configure(new, access)
+        if self._storage.upkeep:
+            self._storage.upkeep.reconfigure()
+        later = f"; {', '.join(fixed).replace('_', '-')} will change at a restart" if fixed else ""
+        log.info("reloaded the config%s", later)
+        return None
+
+    def rotate(self) -> None:
+        if self.hub.writer:
+            self.hub.writer.log.rotate()
+
+    async def _finish_with_senders(self) -> None:
+        self.hub.stopping = True
+        await self._storage.settle()
+        self.hub.refuse_all(Refusal(Code.STOPPING, "the daemon is stopping"))
+        deadline_s = time.monotonic() + _FAREWELL_S
+        while self.hub.peers and time.monotonic() < deadline_s:
+            await asyncio.sleep(0.005)
+        for peer in list(self.hub.peers):
+            if isinstance(peer, Connection):
+                peer.abort()
+
+
+async def serve(load: Callable[[], Settings], on_ready: Callable[[Daemon], None]) -> None:
+    """Runs a daemon until SIGTERM or SIGINT."""
+    loop, stop = asyncio.get_running_loop(), asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        loop.add_signal_handler(number, stop.set)
+    for number in (signal.SIGHUP, signal.SIGUSR1):
+        loop.add_signal_handler(number, lambda: None)
+    async with Daemon(load, owns_logging=True) as daemon:
+        loop.add_signal_handler(signal.SIGHUP, daemon.reload)
+        loop.add_signal_handler(signal.SIGUSR1, daemon.rotate)
+        on_ready(daemon)
+        await stop.wait()
+        log.info("stopping")

@@ -20,7 +20,9 @@ def warn(message: str) -> None:
     print(f"tracesink: {printable(message)}", file=sys.stderr, flush=True)
 
 
-def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+def print_table(
+    headings: Sequence[str], rows: Iterable[Sequence[object]], *, headed: bool = True
+) -> None:
     """One line a row, never wrapped, so that it greps. A heading like `>SIZE` aligns right."""
     cells = [[heading.removeprefix(">") for heading in headings]]
     cells += [[printable(str(cell)) for cell in row] for row in rows]
@@ -28,5 +30,5 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
         f"{'>' if heading.startswith('>') else '<'}{max(map(len, column))}"
         for heading, column in zip(headings, zip(*cells, strict=True), strict=True)
     ]
-    for row in cells:
+    for row in cells[not headed :]:
         print("  ".join(map(format, row, formats)).rstrip())

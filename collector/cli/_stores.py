@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING
 
+from collector.cli._credentials import add_credentials, tls_context, token
 from sinks.errors import NotFoundError
 
 if TYPE_CHECKING:
@@ -23,18 +24,21 @@ def add_store(parser: argparse.ArgumentParser) -> None:
         help="a folder, a daemon's http(s):// URL or s3://bucket/prefix "
         "(default: the folder that 'serve' uses)",
     )
+    add_credentials(parser, "for a daemon's URL")
 
 
 def store_location(args: argparse.Namespace) -> str:
-    from collector.server.config import default_store
+    if args.store:
+        return str(args.store)
+    from collector.server.config import store_for_reading
 
-    return str(args.store or default_store())
+    return store_for_reading()
 
 
 def open_store(args: argparse.Namespace) -> "Store":
     from collector import store
 
-    return store.open_store(store_location(args))
+    return store.open_store(store_location(args), token=token(args), ssl_context=tls_context(args))
 
 
 @contextmanager

@@ -1,0 +1,22 @@
+"""Protect traces from retention, such as a baseline. Other data still expires around them."""
+
+import argparse
+
+from collector.cli._operating import add_folder, change_store
+from collector.cli._output import print_json
+from collector.cli._stores import TRACE_HELP
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("traces", nargs="+", metavar="TRACE", help=TRACE_HELP)
+    parser.add_argument("--release", action="store_true", help="take the protection away again")
+    add_folder(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    ids, _ = change_store(args, "keep", args.traces, kept=not args.release)
+    if args.json:
+        print_json([{"id": id, "kept": not args.release} for id in ids])
+    else:
+        print("\n".join(f"{'released' if args.release else 'keeping'} {id}" for id in ids))
+    return 0

@@ -1,0 +1,81 @@
+"""Show the store and, if a daemon runs, who is connected, who is held back, and the disk."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from collector.cli import _options, _stores
+from collector.cli._output import print_json, print_line, print_table, warn
+from collector.server import control
+from collector.units import format_duration, format_size
+
+_LISTED_DEVICES = 20
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    _options.add_json(parser)
+    _stores.add_store(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    location = _stores.store_location(args)
+    with _stores.open_store(args) as store:
+        status: dict[str, Any] = {"store": location, "daemon": None} | store.status()
+    absent = "not running" if Path(location).is_dir() else None
+    if absent:
+        try:
+            status["daemon"] = control.ask(Path(location), "status")
+        except PermissionError:
+            warn("only the store's owner may ask its daemon; use sudo, or --store http://HOST:7454")
+            absent = None
+    if args.json:
+        print_json(status)
+        return 0
+    gone = f" ({status['gone_segments']} more are gone)" if status.get("gone_segments") else ""
+    _line("store", location)
+    size = format_size(status["bytes"])
+    _line("holds", f"{status['traces']} traces in {status['segments']} segments{gone}, {size}")
+    if status["daemon"]:
+        _print_daemon(status["daemon"])
+    elif absent:
+        _line("daemon", absent)
+    return 0
+
+
+def _line(label: str, text: str) -> None:
+    print_line(f"{label:<9}{text}")
+
+
+def _print_daemon(daemon: dict[str, Any]) -> None:
+    pool, disk = daemon["pool"], daemon["disk"]
+    where = ", ".join(f"{role} {a}" for role, found in daemon["listening"].items() for a in found)
+    _line("daemon", f"{daemon['version']}, pid {daemon['pid']}: {where}")
+    if daemon["problem"]:
+        _line("PROBLEM", daemon["problem"])
+    _line(
+        "ingest",
+        f"{format_size(daemon['bytes_per_second'])}/s from {daemon['connected_devices']} devices",
+    )
+    _line("pool", f"{format_size(pool['used_bytes'])} of {format_size(pool['bytes'])} in use")
+    outlook = "not filling"
+    if disk["bounded_by_retention"]:
+        outlook = "retention keeps the store within it"
+    elif disk["seconds_left"] is not None:
+        outlook = f"full in about {format_duration(disk['seconds_left'])} at the recent rate"
+    _line("disk", f"{format_size(disk['free_bytes'])} free; {outlook}")
+    if devices := daemon["devices"][:_LISTED_DEVICES]:
+        print()
+        print_table(
+            ["DEVICE", "FROM", ">RATE", "HELD BACK"],
+            (
+                [
+                    d["device"],
+                    d["address"],
+                    f"{format_size(d['bytes_per_second'])}/s",
+                    d["held"] or "no",
+                ]
+                for d in devices
+            ),
+        )
+        if more := daemon["connected_devices"] - len(devices):
+            print(f"and {more} more")

@@ -1,0 +1,141 @@
+"""Health, metrics and the read API. `docs/http.md` is their reference."""
+
+import asyncio
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
+from urllib.parse import quote
+
+import msgpack
+from aiohttp import web
+from prometheus_client import generate_latest
+
+from collector.web.context import HUB, READS, STATUS, BadRequestError, query_number, query_tags
+from collector.web.guard import needs_no_read_right
+from sinks.errors import MissingDataError, TracesinkError
+from sinks.store.base import Store
+from sinks.store.model import Gap, StreamInfo, TraceInfo, trace_to_json
+from sinks.store.pieces import BYTES, RECORDS
+
+routes = web.RouteTableDef()
+
+_PAGE_TRACES = 100
+_MAX_PAGE_TRACES = 1000
+
+
+@routes.get("/healthz")
+@needs_no_read_right
+async def health(request: web.Request) -> web.Response:
+    problem = request.app[HUB].problem
+    return web.Response(text=f"{problem or 'ok'}\n", status=503 if problem else 200)
+
+
+@routes.get("/metrics")
+async def metrics(request: web.Request) -> web.Response:
+    body = generate_latest(request.app[HUB].metrics.registry)
+    return web.Response(body=body, headers={"Content-Type": "text/plain; version=0.0.4"})
+
+
+@routes.get("/api/v1/status")
+async def status(request: web.Request) -> web.Response:
+    stored = await request.app[READS].run(lambda store: store.status())
+    return web.json_response(stored | {"daemon": request.app[STATUS]()})
+
+
+@routes.get("/api/v1/traces")
+async def traces(request: web.Request) -> web.Response:
+    limit = min(query_number(request, "limit") or _PAGE_TRACES, _MAX_PAGE_TRACES)
+    tags = query_tags(request)
+    numbers = {name: query_number(request, name) for name in ("since_ns", "until_ns", "before")}
+
+    def page(store: Store) -> web.Response:
+        matching = store.traces(device=request.query.get("device"), tags=tags, **numbers)
+        found = list(islice(matching, limit + 1))
+        following = str(found[limit - 1].sequence) if len(found) > limit else None
+        return web.json_response(
+            {"traces": list(map(trace_to_json, found[:limit])), "next": following}
+        )
+
+    return await request.app[READS].run(page)
+
+
+async def find_trace(request: web.Request) -> TraceInfo:
+    return await request.app[READS].run(lambda store: store.trace(request.match_info["trace"]))
+
+
+async def find_stream(request: web.Request) -> tuple[TraceInfo, StreamInfo]:
+    if "stream" not in request.query:
+        raise BadRequestError("name the stream with ?stream=NAME")
+    found = await find_trace(request)
+    return found, found.stream(request.query["stream"])
+
+
+@routes.get("/api/v1/traces/{trace}")
+async def trace(request: web.Request) -> web.Response:
+    return web.json_response(trace_to_json(await find_trace(request)))
+
+
+@routes.get("/api/v1/traces/{trace}/bytes", allow_head=False)
+async def stream_bytes(request: web.Request) -> web.StreamResponse:
+    found, stream = await find_stream(request)
+    end = query_number(request, "end")
+    end = stream.bytes if end is None else min(end, stream.bytes)
+    start = min(query_number(request, "start") or 0, end)
+    for gap in stream.gaps:
+        if max(gap.start, start) < min(gap.end, end):
+            raise MissingDataError(f"in stream {stream.name!r}, {gap}")
+    response = download(stream.name.rpartition("/")[2])
+    response.content_length = end - start
+    return await send(request, response, lambda store: store.read(found, stream.name, start, end))
+
+
+@routes.get("/api/v1/traces/{trace}/chunks", allow_head=False)
+async def stream_chunks(request: web.Request) -> web.StreamResponse:
+    found, stream = await find_stream(request)
+    axis = RECORDS if "record" in request.query else BYTES
+    wanted = query_number(request, ("offset", "record")[axis]) or 0
+    stated = query_number(request, "end_offset"), query_number(request, "end_record")
+    end = (stream.bytes, stream.records)
+    if stated != (None, None):
+        end = min(stated[0] or 0, end[0]), min(stated[1] or 0, end[1])
+
+    def items(store: Store) -> Iterator[bytes]:
+        try:
+            for item in store.chunks(found, stream.name, axis, wanted, end):
+                if isinstance(item, Gap):
+                    yield msgpack.packb({"type": "gap", **vars(item)})
+                else:
+                    yield msgpack.packb(
+                        {"type": "chunk", "received_ns": item[1], **item[0]._asdict()}
+                    )
+            yield msgpack.packb({"type": "end"})
+        except (TracesinkError, OSError) as error:
+            yield msgpack.packb({"type": "error", "error": str(error)})
+
+    return await send(
+        request, web.StreamResponse(headers={"Content-Type": "application/msgpack"}), items
+    )
+
+
+def download(name: str) -> web.StreamResponse:
+    """A response that a browser saves, and never shows."""
+    disposition = f"attachment; filename*=UTF-8''{quote(name, safe='')}"
+    headers = {"Content-Type": "application/octet-stream", "Content-Disposition": disposition}
+    return web.StreamResponse(headers=headers)
+
+
+async def send(
+    request: web.Request, response: web.StreamResponse, job: Callable[[Store], Iterable[bytes]]
+) -> web.StreamResponse:
+    """Streams the job's bytes. An error after the first cuts the connection, so it is noticed."""
+    try:
+        async with request.app[READS].stream(job) as batches:
+            async for batch in batches:
+                await response.prepare(request)
+                async with asyncio.timeout(request.app[HUB].settings.idle_timeout):
+                    await response.write(batch)
+    except (TracesinkError, OSError):
+        if not response.prepared:
+            raise
+        if request.transport:
+            request.transport.abort()
+    return response

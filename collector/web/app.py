@@ -1,0 +1,59 @@
+"""Assembles the HTTP application."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager, closing
+from typing import Any
+
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
+
+from collector.server.hub import Hub
+from collector.web import api, pages, upload
+from collector.web.context import HUB, READS, STATUS, Reads
+from collector.web.guard import add_headers, guard
+
+_SHUTDOWN_S = 0.5
+
+log = logging.getLogger("tracesink.http")
+
+
+def _without_traceback(record: logging.LogRecord) -> bool:
+    """A client that speaks no HTTP is worth one line."""
+    if record.exc_info and isinstance(error := record.exc_info[1], HttpProcessingError):
+        record.msg, record.args = "refused a malformed HTTP request: %s", (error.message[:100],)
+        record.exc_info = None
+    return True
+
+
+log.addFilter(_without_traceback)
+
+
+@asynccontextmanager
+async def serving(
+    hub: Hub, status: Callable[[], dict[str, Any]]
+) -> AsyncIterator[Callable[[], asyncio.BaseProtocol]]:
+    """Gives the protocol factory for accepted connections."""
+    app = web.Application(middlewares=[guard])
+    app[HUB], app[STATUS], app[READS] = hub, status, Reads(hub)
+    app.on_response_prepare.append(add_headers)
+    app.add_routes(api.routes)
+    app.add_routes(upload.routes)
+    pages.install(app)
+    runner = web.AppRunner(
+        app,
+        access_log=None,
+        logger=log,
+        keepalive_timeout=hub.settings.idle_timeout,
+        shutdown_timeout=_SHUTDOWN_S,
+        auto_decompress=False,
+        handler_cancellation=True,
+    )
+    with closing(app[READS]):
+        await runner.setup()
+        try:
+            assert runner.server
+            yield runner.server
+        finally:
+            await runner.cleanup()

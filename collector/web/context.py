@@ -1,0 +1,102 @@
+"""What route handlers share: the hub, the caller's credentials, and the store on other threads."""
+
+import asyncio
+import base64
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager
+from typing import Any, TypeVar
+
+from aiohttp import web
+
+from collector.server.access import Credentials, certificate_name
+from collector.server.hub import Hub
+from collector.store import open_store
+from sinks.errors import TracesinkError
+from sinks.store.base import Store
+
+T = TypeVar("T")
+
+_THREADS = 2
+_MAX_OPEN_READS = 16
+_BATCH_BYTES = 256 * 1024
+
+
+class BadRequestError(TracesinkError):
+    pass
+
+
+class Reads:
+    """Reading never runs on the event loop, and only so many are under way at once."""
+
+    def __init__(self, hub: Hub) -> None:
+        self._hub = hub
+        self._threads = ThreadPoolExecutor(_THREADS, "tracesink-read")
+        self._streams = asyncio.Semaphore(_MAX_OPEN_READS)
+
+    async def run(self, job: Callable[[Store], T]) -> T:
+        def with_store() -> T:
+            with open_store(self._hub.settings.store) as store:
+                return job(store)
+
+        return await asyncio.get_running_loop().run_in_executor(self._threads, with_store)
+
+    @asynccontextmanager
+    async def stream(
+        self, job: Callable[[Store], Iterable[bytes]]
+    ) -> AsyncIterator[AsyncIterator[bytes]]:
+        """The job's bytes, read no faster than they are consumed."""
+
+        def batches() -> Iterator[bytes]:
+            with open_store(self._hub.settings.store) as store:
+                batch = bytearray()
+                for piece in job(store):
+                    batch += piece
+                    if len(batch) >= _BATCH_BYTES:
+                        yield bytes(batch)
+                        batch.clear()
+                yield bytes(batch)
+
+        async def pull() -> AsyncIterator[bytes]:
+            # Dropping the generator closes the store, also if a thread is still inside it.
+            loop, source = asyncio.get_running_loop(), batches()
+            while batch := await loop.run_in_executor(self._threads, next, source, b""):
+                yield batch
+
+        async with self._streams:
+            yield pull()
+
+    def close(self) -> None:
+        self._threads.shutdown(wait=False, cancel_futures=True)
+
+
+HUB = web.AppKey("hub", Hub)
+READS = web.AppKey("reads", Reads)
+STATUS = web.AppKey[Callable[[], dict[str, Any]]]("status")
+
+
+def credentials(request: web.Request) -> Credentials:
+    """A token comes as a bearer token or, from a browser, as the password of Basic."""
+    scheme, _, token = request.headers.get("Authorization", "").partition(" ")
+    if scheme.lower() == "basic":
+        try:
+            token = base64.b64decode(token).decode().partition(":")[2]
+        except ValueError:
+            raise BadRequestError("the Authorization header is malformed") from None
+    return Credentials(token.strip() or None, certificate_name(request.transport))
+
+
+def query_number(request: web.Request, name: str) -> int | None:
+    text = request.query.get(name)
+    if text is None:
+        return None
+    if not text.isdecimal() or len(text) > 19 or int(text) >= 2**63:
+        raise BadRequestError(f"{name} must be a whole number below 2^63, not {text[:40]!r}")
+    return int(text)
+
+
+def query_tags(request: web.Request) -> dict[str, str]:
+    tags = [tag.partition("=") for tag in request.query.getall("tag", ())]
+    if len(tags) > 64 or not all(key and equals for key, equals, _ in tags):
+        raise BadRequestError("each tag must read KEY=VALUE, and there are at most 64")
+    return {key: value for key, _, value in tags}

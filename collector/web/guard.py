@@ -1,0 +1,117 @@
+"""What applies to every request: who may ask, from where, and how an error is answered."""
+
+import ipaddress
+import logging
+import socket
+from collections.abc import Callable
+from typing import TypeVar
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from collector.address import parse_address
+from collector.server.settings import Settings
+from collector.web.context import HUB, credentials
+from collector.wire.errors import RETRY_CODES, Code, Refusal
+from sinks.errors import MissingDataError, NotFoundError, TracesinkError
+
+log = logging.getLogger("tracesink")
+
+H = TypeVar("H", bound=Callable[..., object])
+
+_self_guarded: set[object] = set()
+_HEADERS = {
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "no-referrer",
+    "Cache-Control": "no-store",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    # Unless a route says otherwise, nothing served here can run as a page.
+    "Content-Security-Policy": "sandbox; default-src 'none'; frame-ancestors 'none'",
+}
+
+
+def needs_no_read_right(handler: H) -> H:
+    """Marks a route that is open, or that checks another right itself."""
+    _self_guarded.add(handler)
+    return handler
+
+
+def error_response(status: int, message: str) -> web.Response:
+    headers = {
+        401: {"WWW-Authenticate": 'Basic realm="tracesink: any name, and a token as the password"'},
+        503: {"Retry-After": "1"},
+    }
+    return web.json_response({"error": message}, status=status, headers=headers.get(status))
+
+
+@web.middleware
+async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
+    hub = request.app[HUB]
+    if problem := _misdirected(request, hub.settings):
+        hub.metrics.refused(Code.UNAUTHORIZED)
+        return error_response(403, problem)
+    try:
+        if request.match_info.handler not in _self_guarded:
+            hub.access.check_reader(credentials(request))
+        return await handler(request)
+    except Refusal as refusal:
+        hub.metrics.refused(refusal.code)
+        return error_response(_status_of(refusal.code), str(refusal))
+    except NotFoundError as error:
+        return error_response(404, str(error))
+    except MissingDataError as error:
+        return error_response(409, str(error))
+    except TracesinkError as error:
+        return error_response(400, str(error))
+    except web.HTTPClientError as error:
+        return error_response(
+            error.status, f"{error.reason}: {request.method} {request.path[:200]}"
+        )
+    except (ConnectionError, TimeoutError):
+        return error_response(408, "the request stalled or was cut short")
+    except OSError as error:
+        log.error("cannot answer %s: %s", request.path[:200], error)
+        return error_response(503, f"cannot read the store: {error.strerror}")
+
+
+def _status_of(code: int) -> int:
+    if code in RETRY_CODES:
+        return 503
+    statuses: dict[int, int] = {Code.UNAUTHORIZED: 401, Code.EXISTS: 409, Code.GONE: 410}
+    return statuses.get(code, 400)
+
+
+def _misdirected(request: web.Request, settings: Settings) -> str | None:
+    """Stops a page of another site from using a browser to reach this port."""
+    authority = request.headers.get("Host", "localhost").lower()
+    try:
+        host = parse_address(authority).host.rstrip(".")
+    except ValueError:
+        return "the Host header is malformed"
+    own = socket.gethostname().lower()
+    names = {"localhost", own, own.partition(".")[0], *settings.http_host}
+    # Someone else's DNS name can be pointed at this host, but an IP address cannot.
+    if (
+        host not in names
+        and not _is_ip(host)
+        and not (settings.http and host == settings.http.host)
+    ):
+        return f"this daemon is not known as {host!r}; add the name with --http-host"
+    origin = request.headers.get("Origin")
+    if origin is not None and origin.lower().partition("://")[2] != authority:
+        return "requests from another origin are refused"
+    return None
+
+
+def _is_ip(host: str) -> bool:
+    try:
+        ipaddress.ip_address(host)
+    except ValueError:
+        return False
+    return True
+
+
+async def add_headers(request: web.Request, response: web.StreamResponse) -> None:
+    for name, value in _HEADERS.items():
+        response.headers.setdefault(name, value)
+    response.headers["Server"] = "tracesink"
