@@ -6,6 +6,7 @@ Commands are timed as whole processes, start-up included, and interleaved with t
 import argparse
 import filecmp
 import os
+import re
 import sys
 import time
 from collections.abc import Callable, Mapping
@@ -136,12 +137,26 @@ def _python_write_ns(port: int, writes: int) -> float:
         return (time.perf_counter_ns() - start_ns) / writes
 
 
+def _c_write_ns(program: Path, port: int) -> float:
+    """The same mean, as the program reports it."""
+    return float(re.findall(r"(\d+) ns wall", harness.run(program, f"127.0.0.1:{port}"))[0])
+
+
 def _write(args: argparse.Namespace) -> Results:
-    with scratch(args.dir) as store, scratch_daemon(store) as daemon:
+    with scratch(args.dir) as folder, scratch_daemon(folder / "store") as daemon:
+        sdk = folder / "sdk"
+        harness.run(*TRACESINK, "sdk", sdk)
+        sources = Path(__file__).with_name("c_write.c"), *sdk.glob("*.c")
+        program = harness.compile_c(folder / "c_write", "-I", sdk, *sources)
         costs = _interleaved(
-            args.repeats, {"python_ns": lambda: _python_write_ns(daemon.port, args.writes)}
+            args.repeats,
+            {
+                "python_ns": lambda: _python_write_ns(daemon.port, args.writes),
+                "c_ns": lambda: _c_write_ns(program, daemon.port),
+            },
         )
-    print(f"One {_RECORD_BYTES} B write in Python: {costs['python_ns']:.0f} ns")
+    python_ns, c_ns = costs["python_ns"], costs["c_ns"]
+    print(f"A 256 B write, in a loop: {python_ns:.0f} ns in Python, {c_ns:.0f} ns in C")
     return costs
 
 
@@ -171,6 +186,6 @@ if __name__ == "__main__":
     add("--parts", nargs="+", choices=list(PARTS), default=list(PARTS))
     add("--file-mib", type=int, default=2048, help="of the large file (default: %(default)s)")
     add("--seconds", type=float, default=2, help="of the limit's runs (default: %(default)s)")
-    add("--writes", type=int, default=1_000_000, help="in a run (default: %(default)s)")
+    add("--writes", type=int, default=1_000_000, help="in Python (default: %(default)s)")
     add("--repeats", type=int, default=3, help="runs of each kind (default: %(default)s)")
     harness.main("clients", parser, lambda args: {part: PARTS[part](args) for part in args.parts})

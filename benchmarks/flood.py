@@ -1,8 +1,10 @@
 """Load for a running tracesink daemon: a flood from C, a slow sender, and the check afterwards.
 
-with flood(port) as load:
-    waits = slow_sender(port, seconds=5)
-print(load.payload_bytes / load.pump.elapsed_s, waits.p99_ms)
+Another benchmark uses them like this:
+
+    with flood(port) as load:
+        waits = slow_sender(port, seconds=5)
+    print(load.payload_bytes / load.pump.elapsed_s, waits.p99_ms)
 """
 
 import functools
@@ -18,6 +20,7 @@ from benchmarks.harness import KIB, MIB
 from benchmarks.pump import UNLIMITED, Lane, Numbering, Pump, Ring
 from collector import bench
 from collector.bench import FRAME_PAYLOAD_BYTES, Latency, Link
+from collector.store import open_store
 from collector.wire import frames
 from sinks.errors import TracesinkError
 
@@ -130,8 +133,6 @@ def slow_sender(port: int, seconds: float, pause_s: float = 0.005) -> Latency:
 
 def read_back(folder: Path, traces: list[Sent]) -> None:
     """Compares every stored byte, and the number of records, with what was acknowledged."""
-    from collector.store import open_store
-
     twice = payload() * 2
     with open_store(str(folder)) as store:
         for sent in traces:

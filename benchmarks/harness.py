@@ -8,18 +8,19 @@ import os
 import platform
 import re
 import signal
+import socket
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
 from collector import __version__
-from collector.bench import default_environment
+from collector.bench import Server, default_environment, running
 from sinks.errors import TracesinkError
 
 KIB, MIB, GIB = 2**10, 2**20, 2**30
@@ -104,6 +105,21 @@ def timed(*command: object) -> float:
     start_s = time.perf_counter()
     run(*command)
     return time.perf_counter() - start_s
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])
+
+
+def serving(name: str, command: list[str], port: int) -> AbstractContextManager[Server]:
+    """Runs a server that is ready once its loopback port is open."""
+
+    def port_if_open(output: str) -> int | None:
+        with socket.socket() as probe:
+            return None if probe.connect_ex(("127.0.0.1", port)) else port
+
+    return running(name, command, port_if_open)
 
 
 def compile_c(output: Path, *arguments: object) -> Path:

@@ -89,9 +89,9 @@ def _idle(args: argparse.Namespace) -> Results:
         # A daemon that has worked has a segment open and its timers set.
         slow_sender(daemon.port, 0.1)
         time.sleep(1)
-        before_s = cpu_seconds(daemon.process.pid)
+        before_s = cpu_seconds(daemon.pid)
         time.sleep(args.idle_seconds)
-        cpu_s = cpu_seconds(daemon.process.pid) - before_s
+        cpu_s = cpu_seconds(daemon.pid) - before_s
     share = cpu_s / args.idle_seconds
     print(f"Idle: {cpu_s * 1000:.1f} ms of CPU in {args.idle_seconds:g} s, {share:.3%} of a core")
     return {"cpu_s": cpu_s, "seconds": args.idle_seconds}

@@ -16,10 +16,9 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.cases import Case, records
-from benchmarks.harness import KIB, MIB, run, warm_memory
+from benchmarks.harness import KIB, MIB, free_port, run, serving, warm_memory
 from benchmarks.pump import Numbering, Ring
 from benchmarks.systems import Run, Runner, System, connect, drive
-from collector.bench import free_port, serving
 from sinks.errors import TracesinkError
 
 

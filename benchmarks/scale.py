@@ -24,11 +24,11 @@ from collector.bench import Link, scratch_daemon
 from collector.cli._output import print_table
 from collector.wire import frames
 from sinks.errors import TracesinkError
+from sinks.store.format import SUFFIX
 
 _TRACE_BYTES = 256
 _DEVICES = 100
 _TRACES_IN_BUILD = 100
-_SEGMENTS = "*.seg"
 
 
 def _trace_id(number: int) -> bytes:
@@ -66,7 +66,7 @@ def _start_up(store: Path) -> tuple[float, int]:
     """The seconds until a new daemon greets a client, and its peak memory by then."""
     start_s = time.perf_counter()
     with scratch_daemon(store) as daemon, closing(Link(daemon.port, "first")):
-        return time.perf_counter() - start_s, harness.peak_memory_bytes(daemon.process.pid)
+        return time.perf_counter() - start_s, harness.peak_memory_bytes(daemon.pid)
 
 
 def _ls(store: Path, traces: int) -> float:
@@ -96,7 +96,7 @@ def _many_traces(args: argparse.Namespace) -> list[Results]:
             progress(f"filling the store to {traces:,} traces")
             with scratch_daemon(store) as daemon:
                 fill_s = _fill(daemon.port, range(held, traces))
-                fill_memory_bytes = harness.peak_memory_bytes(daemon.process.pid)
+                fill_memory_bytes = harness.peak_memory_bytes(daemon.pid)
             starts = [_start_up(store) for _ in repeats]
             rows.append(
                 {
@@ -156,7 +156,7 @@ def _overhead(args: argparse.Namespace) -> Results:
             with scratch_daemon(store, "--compress", "off") as daemon:
                 payload_bytes = send(daemon.port, args)
                 run(*TRACESINK, "rotate", "--store", store)
-            segment_bytes = folder_bytes(store, _SEGMENTS)
+            segment_bytes = folder_bytes(store, f"*{SUFFIX}")
         if segment_bytes < payload_bytes:
             raise TracesinkError(f"the segments hold {segment_bytes} of {payload_bytes} bytes")
         print(f"Closed segments over payload, {name}: {segment_bytes / payload_bytes:.4f}")

@@ -13,12 +13,14 @@ from benchmarks.harness import (
     compile_c,
     cpu_seconds,
     folder_bytes,
+    free_port,
     peak_memory_bytes,
     scratch,
+    serving,
 )
 from benchmarks.pump import UNLIMITED, Lane, Pump, Ring
 from collector import __version__
-from collector.bench import FRAME_PAYLOAD_BYTES, Server, free_port, scratch_daemon, serving
+from collector.bench import FRAME_PAYLOAD_BYTES, Server, scratch_daemon
 from sinks.errors import TracesinkError
 
 SEGMENT_BYTES = 256 * MIB  # the daemon's default
@@ -71,7 +73,7 @@ def drive(
     for connection, ring in senders:
         lanes.append(Lane(None, connection.fileno(), 0, window_messages))
         lanes[-1].ring.contents = ring
-    pid = server.process.pid
+    pid = server.pid
     before_s = cpu_seconds(pid)
     with Pump(lanes, seconds) as pump:
         pump.wait()
@@ -119,7 +121,7 @@ def run_tracesink(
     ring = frame_ring(case, frame_bytes)
     least_bytes = (rotations * SEGMENT_BYTES) * 9 // 8  # frames are larger than what is stored
     with scratch_daemon(folder) as daemon:
-        pid = daemon.process.pid
+        pid = daemon.pid
         with flooding(daemon.port, ring, connections, seconds, least_bytes) as load:
             before_s = cpu_seconds(pid)
             load.pump.wait()

@@ -4,6 +4,7 @@ The load is frames that were encoded beforehand, so the figures are the daemon's
 rather than a client's.
 """
 
+import json
 import os
 import shutil
 import socket
@@ -13,7 +14,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -85,34 +86,29 @@ def measure(folder: Path, seconds: float, announce: Callable[[str], None]) -> Re
         ):
             yield link
 
-    announce("the disk alone")
-    with scratch() as files:
-        large, small = 4 * 1024 * 1024, 4096
-        disk_rate = large * _sync_rate(Path(files, "large"), large, seconds, most_bytes)
-        sync_rate = _sync_rate(Path(files, "small"), small, seconds, most_bytes)
+    with link_to_new_daemon() as link:
+        announce("the wait for an acknowledgement")
+        ack = Latency.of(ack_waits(link, seconds))
+        announce("small traces")
+        traces = _trace_rate(link, _SMALL_TRACE_BYTES, _SMALL_TRACE_BYTES, seconds, most_bytes)
     rates = []
     for size in RECORD_SIZES_BYTES:
         announce(f"records of {format_size(size)}")
         with link_to_new_daemon() as link:
             rate = _trace_rate(link, size, _BULK_TRACE_BYTES, seconds, most_bytes)
         rates.append(Rate(size, rate * _BULK_TRACE_BYTES, rate * _BULK_TRACE_BYTES / size))
-    with link_to_new_daemon() as link:
-        announce("the wait for an acknowledgement")
-        ack = Latency.of(ack_waits(link, seconds))
-        announce("small traces")
-        traces = _trace_rate(link, _SMALL_TRACE_BYTES, _SMALL_TRACE_BYTES, seconds, most_bytes)
+    announce("the disk alone")
+    with scratch() as files:
+        large, small = 4 * 1024 * 1024, 4096
+        disk_rate = large * _sync_rate(Path(files, "large"), large, seconds, most_bytes)
+        sync_rate = _sync_rate(Path(files, "small"), small, seconds, most_bytes)
     return Report(rates, traces, ack, disk_rate, sync_rate)
 
 
 @dataclass(frozen=True)
 class Server:
-    process: "subprocess.Popen[bytes]"
+    pid: int
     port: int
-
-
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return int(probe.getsockname()[1])
 
 
 def default_environment() -> dict[str, str]:
@@ -122,21 +118,26 @@ def default_environment() -> dict[str, str]:
 
 
 @contextmanager
-def serving(name: str, command: list[str], port: int) -> Iterator[Server]:
-    """Runs a server from the moment that its loopback port is open to the end of the block."""
-    with tempfile.TemporaryFile("w+", errors="replace") as log:
+def running(
+    name: str, command: list[str], port_if_ready: Callable[[str], int | None]
+) -> Iterator[Server]:
+    """Runs a server for the length of the block. `port_if_ready` is given its output so far."""
+    with tempfile.NamedTemporaryFile() as log:
+
+        def output() -> str:
+            return Path(log.name).read_text(errors="replace")
+
         process = subprocess.Popen(
             command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=default_environment()
         )
         try:
             deadline_s = time.monotonic() + _TIMEOUT_S
-            while not _is_open(port):
+            while not (port := port_if_ready(output())):
                 if process.poll() is not None or time.monotonic() > deadline_s:
-                    log.seek(0)
-                    last_line = log.read().strip().rpartition("\n")[2]
+                    last_line = output().strip().rpartition("\n")[2]
                     raise TracesinkError(f"{name} did not start: {last_line or 'it said nothing'}")
                 time.sleep(0.005)
-            yield Server(process, port)
+            yield Server(process.pid, port)
         finally:
             process.terminate()
             try:
@@ -146,19 +147,18 @@ def serving(name: str, command: list[str], port: int) -> Iterator[Server]:
                 process.wait()
 
 
-def _is_open(port: int) -> bool:
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
-
-
-@contextmanager
-def scratch_daemon(store: Path, *options: str, scheme: str = "") -> Iterator[Server]:
+def scratch_daemon(store: Path, *options: str, scheme: str = "") -> AbstractContextManager[Server]:
     """The real daemon in its default config, but for `options`, on a free loopback port."""
-    port = free_port()
-    command = [sys.executable, "-P", "-m", "collector", "serve", "--store", str(store)]
-    command += ["--listen", f"{scheme}127.0.0.1:{port}", "--http", "off", *options]
-    with serving("the daemon", command, port) as server:
-        yield server
+    command = [sys.executable, "-P", "-m", "collector", "serve", "--json", f"--store={store}"]
+    command += ["--listen", f"{scheme}127.0.0.1:0", "--http", "off", *options]
+    return running("the daemon", command, _announced_port)
+
+
+def _announced_port(output: str) -> int | None:
+    for line in output.splitlines(keepends=True):
+        if line.startswith("{") and line.endswith("}\n"):
+            return int(json.loads(line)["listening"]["ingest"][0].rpartition(":")[2])
+    return None
 
 
 class Link:
@@ -173,7 +173,7 @@ class Link:
         while not self.credit:
             self._receive()
 
-    def send(self, run: frames.Bytes) -> None:
+    def send(self, run: bytes) -> None:
         """Sends whole frames, no more at once than the largest frame: credit may be no larger."""
         while self.sent + len(run) > self.credit:
             self._receive()
@@ -217,7 +217,7 @@ def opening(trace_id: bytes, tags: Mapping[str, str]) -> bytes:
     return frames.open_trace(TRACE_HANDLE, trace_id, 0, tags) + stream
 
 
-def sealing(end: frames.Position) -> bytes:
+def sealing(end: tuple[int, int]) -> bytes:
     return frames.seal(TRACE_HANDLE, [(STREAM_HANDLE, end)])
 
 
