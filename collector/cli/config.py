@@ -1,17 +1,20 @@
 """Check a config file as the daemon would at its start, and print the settings that it makes."""
 
 import argparse
+import shlex
 import shutil
+from typing import Any
 
 from collector.cli import _options
 from collector.cli._output import print_json, print_line, print_table
 from collector.server import config
 from collector.server.access import Access
-from collector.server.settings import SPECS, Settings
+from collector.server.settings import SPECS
+from collector.units import format_duration, format_size
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("action", choices=["check"])
+    parser.add_argument("action", choices=["check"], help="exits 2 if the config is bad")
     parser.add_argument(
         "file", nargs="?", metavar="FILE", help=f"(default: {config.SYSTEM_CONFIG})"
     )
@@ -24,22 +27,37 @@ def run(args: argparse.Namespace) -> int:
     exposed = [*settings.listen, *filter(None, [settings.http])]
     Access(settings).check_exposure(exposed, filter(None, [settings.forward]))
     if settings.segment_hook and not shutil.which(settings.segment_hook[0]):
-        raise config.ConfigError(f"segment-hook: there is no program {settings.segment_hook[0]}")
-    values = {name.replace("_", "-"): _plain(settings, name) for name in SPECS}
+        program = settings.segment_hook[0]
+        raise config.ConfigError(f"segment-hook: there is no program {program}; give its full path")
+    if settings.log_file and not settings.log_file.parent.is_dir():
+        raise config.ConfigError(
+            f"log-file: there is no folder {settings.log_file.parent}; make it"
+        )
+    if settings.store.is_file():
+        raise config.ConfigError(f"store: {settings.store} is a file; name a folder")
     if args.json:
-        print_json(values)
-    else:
-        given = [
-            (key, value) for key, value in values.items() if key.replace("-", "_") in settings.given
-        ]
-        print_line(f"{path} is valid")
-        if given:
-            print_table(["KEY", "VALUE"], given)
+        print_json({name.replace("_", "-"): _plain(getattr(settings, name)) for name in SPECS})
+        return 0
+    print_line(f"{path} is valid")
+    if given := [name for name in SPECS if name in settings.given]:
+        rows = (
+            [name.replace("_", "-"), _readable(name, getattr(settings, name))] for name in given
+        )
+        print_table(["KEY", "VALUE"], rows)
     return 0
 
 
-def _plain(settings: Settings, name: str) -> object:
-    value = getattr(settings, name)
+def _plain(value: object) -> object:
     if type(value) is tuple:
         return list(map(str, value))
     return value if isinstance(value, int | float | None) else str(value)
+
+
+def _readable(name: str, value: Any) -> str:
+    """With units, so that a `6m` that was meant as months shows as minutes."""
+    if value is None or isinstance(value, bool):
+        return "on" if value else "off"
+    if type(value) is tuple:
+        return shlex.join(map(str, value))
+    formats = {"SIZE": format_size, "TIME": format_duration}
+    return str(formats.get(SPECS[name].metavar, str)(value))

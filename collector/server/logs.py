@@ -1,10 +1,12 @@
 """The daemon's log: one line an event, shaped for journald or a file, and rate-limited."""
 
 import logging
+import math
 import os
 import sys
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from collector.server.config import ConfigError
@@ -24,6 +26,8 @@ class RateLimit(logging.Filter):
         self._windows: dict[tuple[str, int], tuple[float, int]] = {}
 
     def filter(self, record: logging.LogRecord) -> bool:
+        if record.levelno == logging.DEBUG:
+            return True
         kind, now_s = (record.pathname, record.lineno), self._clock()
         began_s, count = self._windows.get(kind, (now_s, 0))
         if now_s - began_s >= _WINDOW_S:
@@ -31,7 +35,13 @@ class RateLimit(logging.Filter):
                 record.msg = f"{record.msg} ({count - _LINES_IN_WINDOW} like this were not logged)"
             began_s, count = now_s, 0
         self._windows[kind] = began_s, count + 1
-        return count < _LINES_IN_WINDOW or record.levelno == logging.DEBUG
+        if count == _LINES_IN_WINDOW - 1:
+            left_s = math.ceil(began_s + _WINDOW_S - now_s)
+            record.msg = f"{record.msg} (more like this will not be logged for {left_s} s)"
+        return count < _LINES_IN_WINDOW
+
+
+_LIMIT = RateLimit()  # One for the process, so that a reload forgets no count.
 
 
 class _Format(logging.Formatter):
@@ -58,7 +68,11 @@ def configure(path: Path | None, level: str) -> None:
     except OSError as error:
         raise ConfigError(f"cannot open the log-file {path}: {error.strerror}") from None
     handler.setFormatter(_Format(journal=path is None and _stderr_is_journal()))
-    handler.addFilter(RateLimit())
-    logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
+    handler.addFilter(_LIMIT)
+    root = logging.getLogger()
+    earlier, root.handlers = root.handlers, [handler]
+    for old in earlier:
+        with suppress(OSError):  # On a full disk, the cure may be this very reload.
+            old.close()
     logging.raiseExceptions = False  # A full disk under the log is no reason for tracebacks.
     logging.getLogger("tracesink").setLevel(level)

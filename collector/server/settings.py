@@ -3,6 +3,7 @@
 import os
 import shlex
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -60,25 +61,39 @@ def _duration(text: str) -> float:
 
 def _count(text: str) -> int:
     if not text.strip().isdecimal() or len(text) > 12 or not int(text):
-        raise ValueError(f"{text!r} is not a positive whole number")
+        raise ValueError(f"{text!r} is not a positive whole number; write one like 1000")
     return int(text)
 
 
 def _switch(text: str) -> bool:
     word = text.strip().lower()
     if word not in ("on", "true", "yes", "1", "off", "false", "no", "0"):
-        raise ValueError(f"{text!r} is neither on nor off")
+        raise ValueError(f"{text!r} is neither on nor off; write true or false")
     return word in ("on", "true", "yes", "1")
 
 
 def _path(text: str) -> Path:
     if "://" in text or "\0" in text or not text:
-        raise ValueError(f"{text!r} is not a path on this host")
+        raise ValueError(f"{text!r} is not a path on this host; write one like /srv/traces")
     return Path(os.path.expanduser(text))
 
 
 def _command(text: str) -> tuple[str, ...]:
-    return tuple(shlex.split(text))
+    try:
+        words = tuple(shlex.split(text))
+    except ValueError:
+        raise ValueError(f"{text!r} has a quote that is not closed") from None
+    if "\0" in text or not words[0]:
+        raise ValueError(f"{text!r} is not a command")
+    return words
+
+
+def _host(text: str) -> str:
+    """The name alone, also if it was pasted from a URL."""
+    with suppress(ValueError):
+        if host := parse_address(text).host.lower().rstrip("."):
+            return host
+    raise ValueError(f"{text!r} is not a host name; write one like traces.example.com")
 
 
 def _s3_url(text: str) -> str:
@@ -88,9 +103,10 @@ def _s3_url(text: str) -> str:
 
 
 def _level(text: str) -> str:
-    if text.lower() not in ("debug", "info", "warning", "error"):
+    word = text.strip().upper()
+    if word not in ("DEBUG", "INFO", "WARN", "WARNING", "ERROR"):
         raise ValueError(f"{text!r} is not a level; write debug, info, warning or error")
-    return text.upper()
+    return "WARNING" if word == "WARN" else word
 
 
 def default_store() -> Path:
@@ -109,7 +125,7 @@ class Settings:
         _or_off(lambda text: parse_address(text, HTTP_PORT)), "ADDR", DEFAULT_HTTP,
         "the web page, API, metrics and uploads, or off", reloads=False)
     http_host: tuple[str, ...] = _setting(
-        str.lower, "NAME", "", "another name that browsers may use for this host; repeatable",
+        _host, "NAME", "", "another name that browsers may use for this host; repeatable",
         many=True)
     forward: Address | None = _setting(
         _or_off(lambda text: parse_address(text, _FORWARD_PORT)), "ADDR", "off",

@@ -2,9 +2,12 @@
 
 import logging
 import resource
+import socket
 from contextlib import ExitStack, suppress
 
+from collector.address import Address
 from collector.server import systemd
+from collector.server.access import is_local
 from collector.server.listeners import Bound, bind, describe
 from collector.server.settings import Settings
 from sinks.errors import TracesinkError
@@ -17,7 +20,6 @@ _SPARE_DESCRIPTORS = 128
 
 
 def open_sockets(settings: Settings, cleanup: ExitStack) -> Sockets:
-    """A passed socket speaks TLS if the address configured with its port does."""
     wanted = {
         "ingest": list(settings.listen),
         "http": [settings.http] if settings.http else [],
@@ -25,17 +27,25 @@ def open_sockets(settings: Settings, cleanup: ExitStack) -> Sockets:
     }
     sockets: Sockets = {role: [] for role in wanted}
     for name, passed in systemd.passed_sockets():
-        address = describe(passed)
-        same = [(r, a) for r in wanted for a in wanted[r] if (a.port, a.path) == address[1::2]]
-        role = name if name in wanted else same[0][0] if same else "ingest"
-        tls = any(a.tls for a in ([a for _, a in same] or wanted[role]))
-        sockets[role].append(Bound(passed, describe(passed, tls=tls), owned=False))
         cleanup.callback(passed.close)
+        role, bound = _adopt(name, passed, wanted)
+        if wanted[role] or role not in settings.given:
+            sockets[role].append(bound)
+        else:
+            log.warning("not serving %s, because %s is off; mask its socket", bound.address, role)
     for role, addresses in wanted.items():
-        passed_here = [bound.address[1::2] for bound in sockets[role]]
+        adopted = [bound.address for bound in sockets[role]]
         by_default = ("listen" if role == "ingest" else role) not in settings.given
         for address in addresses:
-            if address[1::2] in passed_here or (passed_here and by_default):
+            same = [other for other in adopted if _same_port(address, other)]
+            if same and all(map(is_local, same)) and not is_local(address):
+                log.warning(
+                    "the config says %s, but systemd listens on %s only; "
+                    "change ListenStream in the socket unit",
+                    address,
+                    same[0],
+                )
+            if same or (adopted and by_default):
                 continue
             try:
                 found = bind(address)
@@ -48,6 +58,26 @@ def open_sockets(settings: Settings, cleanup: ExitStack) -> Sockets:
                 cleanup.callback(bound.close)
             sockets[role] += found
     return sockets
+
+
+def _same_port(one: Address, other: Address) -> bool:
+    return (one.port, one.path) == (other.port, other.path)
+
+
+def _adopt(name: str, passed: socket.socket, wanted: dict[str, list[Address]]) -> tuple[str, Bound]:
+    """A socket's role is its name, or else that of the address configured with its port.
+
+    It speaks TLS if that address does or, where there is none, if any address of its role does.
+    """
+    if passed.type != socket.SOCK_STREAM or not passed.getsockopt(
+        socket.SOL_SOCKET, socket.SO_ACCEPTCONN
+    ):
+        raise TracesinkError("systemd passed a socket that is not a ListenStream with Accept=no")
+    address = describe(passed)
+    same = {role: [a for a in wanted[role] if _same_port(a, address)] for role in wanted}
+    role = name if name in wanted else next(filter(same.get, wanted), "ingest")
+    tls = any(a.tls for a in same[role] or wanted[role])
+    return role, Bound(passed, describe(passed, tls=tls), owned=False)
 
 
 def descriptors_for_connections() -> int:

@@ -4,6 +4,8 @@ import os
 import socket
 from contextlib import suppress
 
+from collector.text import printable
+
 _FIRST_DESCRIPTOR = 3
 
 
@@ -31,5 +33,6 @@ class Notifier:
 
     def send(self, *lines: str) -> None:
         if self._socket:
+            message = "\n".join(map(printable, lines)).encode()
             with suppress(OSError):
-                self._socket.sendto("\n".join(lines).encode(), socket.MSG_DONTWAIT, self._address)
+                self._socket.sendto(message, socket.MSG_DONTWAIT, self._address)

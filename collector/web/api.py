@@ -1,6 +1,6 @@
 """Health, metrics and the read API. `docs/http.md` is their reference."""
 
-import asyncio
+import sqlite3
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from urllib.parse import quote
@@ -32,7 +32,9 @@ async def health(request: web.Request) -> web.Response:
 @routes.get("/metrics")
 async def metrics(request: web.Request) -> web.Response:
     body = generate_latest(request.app[HUB].metrics.registry)
-    return web.Response(body=body, headers={"Content-Type": "text/plain; version=0.0.4"})
+    return web.Response(
+        body=body, headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
+    )
 
 
 @routes.get("/api/v1/status")
@@ -131,9 +133,8 @@ async def send(
         async with request.app[READS].stream(job) as batches:
             async for batch in batches:
                 await response.prepare(request)
-                async with asyncio.timeout(request.app[HUB].settings.idle_timeout):
-                    await response.write(batch)
-    except (TracesinkError, OSError):
+                await response.write(batch)
+    except (TracesinkError, OSError, sqlite3.Error):
         if not response.prepared:
             raise
         if request.transport:

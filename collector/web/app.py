@@ -11,6 +11,7 @@ from aiohttp.http import HttpProcessingError
 
 from collector.server.hub import Hub
 from collector.web import api, pages, upload
+from collector.web.connection import HttpConnection, note_request
 from collector.web.context import HUB, READS, STATUS, Reads
 from collector.web.guard import add_headers, guard
 
@@ -35,25 +36,23 @@ async def serving(
     hub: Hub, status: Callable[[], dict[str, Any]]
 ) -> AsyncIterator[Callable[[], asyncio.BaseProtocol]]:
     """Gives the protocol factory for accepted connections."""
-    app = web.Application(middlewares=[guard])
+    app = web.Application(middlewares=[note_request, guard])
     app[HUB], app[STATUS], app[READS] = hub, status, Reads(hub)
     app.on_response_prepare.append(add_headers)
     app.add_routes(api.routes)
     app.add_routes(upload.routes)
     pages.install(app)
-    runner = web.AppRunner(
-        app,
-        access_log=None,
-        logger=log,
-        keepalive_timeout=hub.settings.idle_timeout,
-        shutdown_timeout=_SHUTDOWN_S,
-        auto_decompress=False,
-        handler_cancellation=True,
-    )
+    runner = web.AppRunner(app, shutdown_timeout=_SHUTDOWN_S, handler_cancellation=True)
+
+    def connection() -> HttpConnection:
+        assert runner.server
+        return HttpConnection(
+            runner.server, hub.settings, access_log=None, logger=log, auto_decompress=False
+        )
+
     with closing(app[READS]):
         await runner.setup()
         try:
-            assert runner.server
-            yield runner.server
+            yield connection
         finally:
             await runner.cleanup()

@@ -2,9 +2,9 @@
 
 import asyncio
 import base64
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager
+from contextlib import aclosing, asynccontextmanager
 from typing import Any, TypeVar
 
 from aiohttp import web
@@ -12,6 +12,7 @@ from aiohttp import web
 from collector.server.access import Credentials, certificate_name
 from collector.server.hub import Hub
 from collector.store import open_store
+from collector.wire.errors import Code, Refusal
 from sinks.errors import TracesinkError
 from sinks.store.base import Store
 
@@ -57,14 +58,23 @@ class Reads:
                         batch.clear()
                 yield bytes(batch)
 
-        async def pull() -> AsyncIterator[bytes]:
+        async def pull() -> AsyncGenerator[bytes, None]:
             # Dropping the generator closes the store, also if a thread is still inside it.
             loop, source = asyncio.get_running_loop(), batches()
             while batch := await loop.run_in_executor(self._threads, next, source, b""):
                 yield batch
 
-        async with self._streams:
-            yield pull()
+        try:
+            async with asyncio.timeout(self._hub.settings.handshake_timeout):
+                await self._streams.acquire()
+        except TimeoutError:
+            busy = f"{_MAX_OPEN_READS} downloads are under way already; try again"
+            raise Refusal(Code.BUSY, busy) from None
+        try:
+            async with aclosing(pull()) as pulled:
+                yield pulled
+        finally:
+            self._streams.release()
 
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)

@@ -3,6 +3,7 @@
 import ipaddress
 import logging
 import socket
+import sqlite3
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -50,6 +51,8 @@ async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
     if problem := _misdirected(request, hub.settings):
         hub.metrics.refused(Code.UNAUTHORIZED)
         return error_response(403, problem)
+    if not request.raw_path.isascii():
+        return error_response(400, "the URL must be percent-encoded")
     try:
         if request.match_info.handler not in _self_guarded:
             hub.access.check_reader(credentials(request))
@@ -64,14 +67,16 @@ async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
     except TracesinkError as error:
         return error_response(400, str(error))
     except web.HTTPClientError as error:
-        return error_response(
-            error.status, f"{error.reason}: {request.method} {request.path[:200]}"
-        )
+        what = f"{request.method} {request.path[:200]}"
+        response = error_response(error.status, f"{error.reason}: {what}")
+        if "Allow" in error.headers:
+            response.headers["Allow"] = error.headers["Allow"]
+        return response
     except (ConnectionError, TimeoutError):
         return error_response(408, "the request stalled or was cut short")
-    except OSError as error:
+    except (OSError, sqlite3.Error) as error:
         log.error("cannot answer %s: %s", request.path[:200], error)
-        return error_response(503, f"cannot read the store: {error.strerror}")
+        return error_response(503, f"cannot read the store: {getattr(error, 'strerror', error)}")
 
 
 def _status_of(code: int) -> int:
@@ -90,12 +95,10 @@ def _misdirected(request: web.Request, settings: Settings) -> str | None:
         return "the Host header is malformed"
     own = socket.gethostname().lower()
     names = {"localhost", own, own.partition(".")[0], *settings.http_host}
+    if settings.http and settings.http.host:
+        names.add(settings.http.host.lower().rstrip("."))
     # Someone else's DNS name can be pointed at this host, but an IP address cannot.
-    if (
-        host not in names
-        and not _is_ip(host)
-        and not (settings.http and host == settings.http.host)
-    ):
+    if host not in names and not _is_ip(host):
         return f"this daemon is not known as {host!r}; add the name with --http-host"
     origin = request.headers.get("Origin")
     if origin is not None and origin.lower().partition("://")[2] != authority:

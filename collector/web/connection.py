@@ -1,0 +1,48 @@
+"""An HTTP connection that is not held for ever by a peer that says nothing, or reads nothing."""
+
+import asyncio
+from typing import Any, cast
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from collector.server.settings import Settings
+
+
+class HttpConnection(web.RequestHandler):
+    """Made for each connection, so that its time limits are those of the latest reload."""
+
+    def __init__(self, server: web.Server, settings: Settings, **options: Any) -> None:
+        loop = asyncio.get_running_loop()
+        super().__init__(server, loop=loop, keepalive_timeout=settings.idle_timeout, **options)
+        self._settings = settings
+        self._deadline: asyncio.TimerHandle | None = None
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        super().connection_made(transport)
+        # Kept apart, because aiohttp lets go of a transport that is closing over unsent bytes.
+        self._wire = cast(asyncio.Transport, transport)
+        self._wire.set_write_buffer_limits(high=1, low=0)
+        self.greeting = self._loop.call_later(self._settings.handshake_timeout, self._wire.abort)
+
+    def pause_writing(self) -> None:
+        super().pause_writing()
+        self._deadline = self._loop.call_later(self._settings.idle_timeout, self._wire.abort)
+
+    def resume_writing(self) -> None:
+        super().resume_writing()
+        if self._deadline:
+            self._deadline.cancel()
+
+    def connection_lost(self, exc: BaseException | None) -> None:
+        super().connection_lost(exc)
+        self.greeting.cancel()
+        if self._deadline:
+            self._deadline.cancel()
+
+
+@web.middleware
+async def note_request(request: web.Request, handler: Handler) -> web.StreamResponse:
+    if isinstance(request.protocol, HttpConnection):
+        request.protocol.greeting.cancel()
+    return await handler(request)
