@@ -183,6 +183,19 @@ def test_a_store_that_lost_the_trace_gets_a_linked_one_that_starts_with_a_gap(cl
     assert trace.streams["s"].data[7000:] == DATA[7000:20_000]
 
 
+def test_each_loss_of_the_store_links_to_the_trace_before(client, link):
+    begin(client)
+    for losses in range(3):
+        client.write(0, b"data")
+        assert client.flush() == OK
+        assert client.status().continued_traces == losses
+        old_id, link.traces = client.status().trace_id, {}
+        link.cut()
+        client.write(0, b"more")
+        assert client.flush() == OK
+        assert link.traces[client.status().trace_id].fields["continues"].hex() == old_id
+
+
 def test_a_trace_whose_id_is_taken_is_sent_whole_under_another(client, link):
     link.acking = False
     begin(client)

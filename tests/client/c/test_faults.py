@@ -164,15 +164,37 @@ def test_nonsense_neither_hurts_the_client_nor_spoils_its_next_connection(start_
     assert link.traces[client.status().trace_id].streams["s"].data == b"sound"
 
 
-@pytest.mark.parametrize("miss", [-1, 1, 2**32])
-def test_an_ack_that_is_not_the_end_of_a_sent_frame_frees_nothing(client, link, miss):
+BAD_ACKS = {
+    "inside a frame": lambda sent: frames.ack(sent - 1, 2**40),
+    "beyond what was sent": lambda sent: frames.ack(sent + 1, 2**40),
+    "right only in its low half": lambda sent: frames.ack(sent + 2**32, 2**40),
+    "damaged": lambda sent: frames.ack(sent, 2**40)[:-4] + bytes(4),
+    "too long": lambda sent: frames.frame(frames.ACK, bytes(241))[:100],
+    "unknown flag": lambda sent: frames.frame(frames.ACK, frames.ACK_BODY.pack(sent, 0), flags=8),
+}
+
+
+@pytest.mark.parametrize("fault", BAD_ACKS)
+def test_a_bad_ack_frees_nothing_and_ends_the_connection(client, link, fault):
     link.acking = False
     client.open()
     client.flush(100)
     pending_bytes = client.status().pending_bytes
-    link.say(frames.ack(link.received + miss, 2**40))
+    link.say(BAD_ACKS[fault](link.received))
     assert client.flush(0) == PENDING
     assert client.status().pending_bytes == pending_bytes and link.connections == 2
+
+
+def test_an_ack_for_a_resume_that_was_not_yet_sent_ends_the_connection(client, link):
+    client.open()
+    client.flush()
+    link.cut()
+    client.flush(0)
+    link.most_bytes = 0
+    link.say(frames.ack(len(frames.resume(1, bytes(16))), 2**40))
+    client.idle(100)
+    client.flush(0)
+    assert link.connections == 3
 
 
 def test_a_server_that_never_stops_talking_cannot_hold_a_call(client, link):
