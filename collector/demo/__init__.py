@@ -1,0 +1,1 @@
+"""A small lab in one command: a real daemon, and devices that push real sample traces."""

@@ -1,0 +1,38 @@
+"""What the demo's devices push. `samples/README.md` says where the files come from."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+_SAMPLES = Path(__file__).with_name("samples")
+_FIRST_BUILD = 101
+_BUILDS = 6
+
+
+@dataclass(frozen=True)
+class Capture:
+    """`sample` is a folder of `samples`, and each of its files is a stream."""
+
+    sample: str
+    device: str
+    tags: Mapping[str, str]
+
+    def files(self) -> list[Path]:
+        return sorted((_SAMPLES / self.sample).iterdir())
+
+
+TOUR = (
+    Capture("nan_good", "host", {"model": "mlp", "build": "101"}),
+    Capture("nan_bad", "board-1", {"model": "mlp", "build": "101"}),
+    Capture("speed_fast", "phone-1", {"model": "convnet", "build": "103"}),
+    Capture("speed_slow", "phone-1", {"model": "convnet", "build": "104"}),
+    Capture("xnnpack", "phone-2", {"model": "mlp-xnnpack", "build": "101"}),
+    Capture("pipeline", "trainer", {"schedule": "Interleaved1F1B"}),
+)
+
+# One model on two boards over six builds, with a regression in the fourth.
+HISTORY = tuple(
+    Capture(f"builds/{build}-{board}", f"board-{board}", {"model": "convnet", "build": str(build)})
+    for build in range(_FIRST_BUILD, _FIRST_BUILD + _BUILDS)
+    for board in (1, 2)
+)
