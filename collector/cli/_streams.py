@@ -1,4 +1,4 @@
-"""Prints a stream: its bytes as they are, or with `--json` one line a record."""
+"""Prints a stream: its bytes as they are, or one line a record for `--json` and Fluent events."""
 
 import argparse
 import base64
@@ -8,6 +8,7 @@ import re
 import sys
 from collections.abc import Callable
 
+from collector import fluent
 from collector.cli import _stores
 from collector.text import printable
 from sinks.errors import TracesinkError
@@ -39,6 +40,8 @@ class StreamPrinter:
         self.position = 0
         self._name = stream.name
         self._render: Callable[[Record], str] | None = record_to_json if as_json else None
+        if stream.content_type == fluent.CONTENT_TYPE:
+            self._render = lambda record: fluent.to_json_line(record.data)
         self._decoder = codecs.getincrementaldecoder("utf-8")("backslashreplace")
 
     @property

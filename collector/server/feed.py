@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from typing import Self
 
@@ -12,14 +13,22 @@ from collector.server.peer import Peer
 from collector.wire import events, limits
 from collector.wire.errors import Code, Refusal
 from sinks.base import Bytes
-from sinks.store.chunk import Chunk, Position, pack_lengths
+from sinks.store.chunk import Chunk, pack_lengths
+
+_RECORDS_IN_CHUNK = 4096
+
+
+def peer_host(transport: asyncio.BaseTransport | None) -> str:
+    """What to call a sender that gives no name."""
+    name = transport and transport.get_extra_info("peername")
+    return str(name[0]).removeprefix("::ffff:") if isinstance(name, tuple) else "localhost"
 
 
 class Feed(Peer):
-    """One sender, used in a `with` block by one task. Any method may raise a `Refusal`.
+    """One sender, used in a `with` block. Any method may raise a `Refusal`.
 
-    Writes start at the beginning of each stream, so opening a trace again with the same id and
-    nonce, and writing the same records, stores nothing twice.
+    One task at a time may write; any number may `settle`. Writes go to the end of a stream, so
+    whoever opens a trace again must first learn what it holds.
     """
 
     def __init__(
@@ -27,16 +36,18 @@ class Feed(Peer):
     ) -> None:
         self.input, self.address, self.credentials = input, address, credentials
         self.device = limits.check_device(device)
+        self.refusal: Refusal | None = None
+        self.is_inside_record = False  # The start of a record is written, and its end is not.
         self._hub = hub
         self._ingest = Ingest(hub, self)
         self._handles = itertools.count(1)
-        self._ends: dict[int, Position] = {}
-        self._streams: dict[int, list[int]] = {}
+        self._streams: dict[int, dict[str, int]] = {}
         self._applied = self._acknowledged = 0
         self._changed = asyncio.Event()
-        self._refusal: Refusal | None = None
 
     def __enter__(self) -> Self:
+        if self._hub.stopping:
+            raise Refusal(Code.STOPPING, "the daemon is stopping")
         self._hub.peers[self] = None
         return self
 
@@ -44,10 +55,11 @@ class Feed(Peer):
         self.refuse(Refusal(Code.STOPPING, "the feed is closed"))
 
     async def open(self, id: bytes, nonce: int, tags: Mapping[str, str]) -> int:
-        handle = next(self._handles)
-        await self._apply(events.Open(handle, id, nonce, limits.check_tags(tags)))
-        self._streams[handle] = []
-        return handle
+        event = events.Open(next(self._handles), id, nonce, limits.check_tags(tags))
+        await self._admit()
+        self._apply(event)
+        self._streams[event.handle] = {}
+        return event.handle
 
     async def stream(
         self,
@@ -56,49 +68,94 @@ class Feed(Peer):
         content_type: str | None = None,
         ticks_per_second: int | None = None,
     ) -> int:
-        handle = next(self._handles)
-        fields = limits.check_stream(name, content_type, ticks_per_second)
-        await self._apply(events.Stream(handle, trace, *fields))
-        self._streams[trace].append(handle)
-        self._ends[handle] = 0, 0
-        return handle
+        """The stream's handle, which is the same each time it is asked for."""
+        streams = self._streams[trace]
+        if name not in streams:
+            fields = limits.check_stream(name, content_type, ticks_per_second)
+            event = events.Stream(next(self._handles), trace, *fields)
+            await self._admit()
+            self._apply(event)
+            streams[name] = event.handle
+        return streams[name]
 
-    async def write(
-        self, stream: int, payload: Bytes, lengths: Sequence[int], times: bytes = b""
-    ) -> None:
-        """`lengths` and `times` are as in a `Chunk`. Keep `payload` to about a MiB."""
-        chunk = Chunk(*self._ends[stream], payload, pack_lengths(lengths), times)
-        await self._apply(events.Data(stream, chunk), len(payload))
-        self._ends[stream] = chunk.end
+    async def write(self, stream: int, payload: Bytes) -> None:
+        """Bytes with no records of their own. Each piece that the gate lets by becomes one."""
+        rest = memoryview(payload)
+        while rest:
+            size = min(await self._admit(), len(rest))
+            await self._append(stream, rest[:size], [size])
+            rest = rest[size:]
+
+    async def write_records(self, stream: int, payload: Bytes, lengths: Sequence[int]) -> None:
+        """`lengths` cuts all of `payload` into records, which may be of any size."""
+        rest = memoryview(payload)
+        ended = begun_bytes = 0
+        while ended < len(lengths):
+            most = await self._admit()
+            ahead = list(lengths[ended : ended + _RECORDS_IN_CHUNK])
+            ahead[0] -= begun_bytes
+            ends = list(itertools.accumulate(ahead))
+            count = bisect_right(ends, most)
+            size = ends[count - 1] if count else most
+            await self._append(stream, rest[:size], ahead[:count], continues=begun_bytes > 0)
+            rest, ended = rest[size:], ended + count
+            begun_bytes = 0 if count else begun_bytes + size
 
     async def seal(self, trace: int) -> None:
-        ends = {stream: self._ends.pop(stream) for stream in self._streams.pop(trace)}
-        await self._apply(events.Seal(trace, ends))
+        await self._admit()
+        self.seal_at_once(trace)
+
+    def seal_at_once(self, trace: int) -> None:
+        """Goes past the gate, which is shut while the daemon stops. A seal is a few blocks."""
+        self._check()
+        handles = self._streams.pop(trace).values()
+        self._apply(events.Seal(trace, {h: self._ingest.stream(h)[1].end for h in handles}))
+
+    @property
+    def is_settled(self) -> bool:
+        return self._acknowledged == self._applied
 
     async def settle(self) -> None:
-        """Returns once all that was written is acknowledged."""
+        """Returns once all that was written before the call is acknowledged."""
+        applied = self._applied
         self._hub.commit(now=True)
-        while self._acknowledged < self._applied:
+        while self._acknowledged < applied:
             await self._wait()
 
-    async def _apply(self, event: events.Change, size: int = 0) -> None:
+    async def _append(
+        self, stream: int, piece: Bytes, lengths: Sequence[int], *, continues: bool = False
+    ) -> None:
+        end = self._ingest.stream(stream)[1].end
+        self._hub.gate.spend(self, len(piece))
+        self._apply(events.Data(stream, Chunk(*end, piece, pack_lengths(lengths), b"", continues)))
+        self.is_inside_record = not lengths
+        await asyncio.sleep(0)  # Or one that is never held would keep the event loop to itself.
+
+    async def _admit(self) -> int:
+        """Waits at the gate, and returns how many bytes may be applied before the next `await`."""
         gate = self._hub.gate
-        while self._refusal or not gate.admit(self):
-            if not self._refusal:
+        while self.refusal or not (size := gate.admit(self)):
+            if not self.refusal:
                 gate.wait(self)
-            while self.hold or self._refusal:
+            while self.hold or self.refusal:
                 await self._wait()
-        gate.spend(self, size)
+        return size
+
+    def _apply(self, event: events.Change) -> None:
         self._ingest.apply(event)
         self._applied += 1
         self._hub.owe(self, self._applied)
         self._hub.commit(now=False)
 
     async def _wait(self) -> None:
-        if self._refusal:
-            raise self._refusal
+        self._check()
         self._changed.clear()
         await self._changed.wait()
+
+    def _check(self) -> None:
+        if self.refusal:
+            # A copy, since the traceback would keep the payload alive for as long as the feed.
+            raise Refusal(self.refusal.code, str(self.refusal))
 
     def proceed(self) -> None:
         self._changed.set()
@@ -109,8 +166,8 @@ class Feed(Peer):
             self._changed.set()
 
     def refuse(self, refusal: Refusal) -> None:
-        if self._refusal is None:
-            self._refusal = refusal
+        if self.refusal is None:
+            self.refusal = refusal
             self._ingest.close()
             self._hub.gate.leave(self)
             self._hub.peers.pop(self, None)
