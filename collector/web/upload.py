@@ -71,8 +71,9 @@ async def upload(request: web.Request) -> web.Response:
     with Feed(request.app[HUB], "upload", terms.device, host, credentials(request)) as feed:
         trace = _Upload(request, feed, terms)
         if request.content_type == "multipart/form-data":
+            form = await _received(request, request.multipart())
             _ask_for_body(request)
-            async for part in _parts(request, await _received(request, request.multipart())):
+            async for part in _parts(request, form):
                 await trace.add(_file_name(part), partial(_read_part, request, part))
         else:
 

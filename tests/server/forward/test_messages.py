@@ -1,0 +1,144 @@
+import gzip
+import tracemalloc
+from array import array
+
+import msgpack
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from collector.server.forward import messages
+from collector.server.forward.messages import MESSAGE_BYTES, STEP_BYTES, Framer
+from collector.wire.errors import Refusal
+from tests.support.forward import entries, packed
+
+EVENTS = [entries({"n": 1}), entries("x" * 300), entries({"deep": [[{"a": None}]]})]
+
+
+def decode(data, step=128 * 1024):
+    """Each message's tag, events and ack."""
+    framer, found = Framer(), []
+    for start in range(0, len(data), step):
+        for fields in filter(None, framer.feed(data[start : start + step])):
+            message = messages.parse(fields)
+            body = message.entries
+            body = b"".join(messages.inflate(body)) if message.compressed else bytes(body)
+            lengths, events, at = array("I"), [], 0
+            list(messages.measure(body, lengths))
+            for length in lengths:
+                events.append(body[at : at + length])
+                at += length
+            found.append((message.tag, events, message.ack))
+    return found
+
+
+@pytest.mark.parametrize("step", [1, 2, 7, 100, 10_000])
+def test_all_modes_give_the_same_events_however_the_bytes_arrive(step):
+    body = b"".join(EVENTS)
+    wire = [
+        msgpack.packb(["t", [msgpack.unpackb(event) for event in EVENTS]]),
+        b"\xc0\xc0",
+        b"\xdc\0\3\xa1t\xdd\0\0\0\3" + body + b"\xc0",
+        packed("t", body, size=len(body), compressed="text"),
+        msgpack.packb(["t", body], use_bin_type=False),
+        packed("t", b"".join(map(gzip.compress, [b"", *EVENTS])), compressed="gzip"),
+        *(b"\x93\xa1t" + event[1:] for event in EVENTS),
+    ]
+    expected = [("t", EVENTS, b"")] * 5 + [("t", [event], b"") for event in EVENTS]
+    assert decode(b"".join(wire), step) == expected
+
+
+def test_fluent_bit_s_entries_with_metadata_and_wide_headers_are_kept_whole():
+    event = b"\xdd\0\0\0\2\xdd\0\0\0\2\xd7\0" + bytes(8) + b"\x80\x81\xa1a\1"
+    assert decode(packed("t", event * 2, fluent_signal=0)) == [("t", [event] * 2, b"")]
+
+
+@pytest.mark.parametrize("chunk", [b"\xa2ab", b"\xd9\2ab", b"\xc4\2\xff\0", b"\xa1\xff", b"\7"])
+def test_the_chunk_id_goes_back_as_it_came(chunk):
+    ((_, _, ack),) = decode(b"\x94\xa1t\1\x80\x81\xa5chunk" + chunk)
+    assert ack == b"\x81\xa3ack" + chunk
+
+
+@pytest.mark.parametrize("size", [STEP_BYTES - 1, STEP_BYTES, STEP_BYTES + 1, 40 * STEP_BYTES])
+def test_inflation_loses_nothing_at_the_edge_of_a_step(size):
+    pieces = list(messages.inflate(gzip.compress(bytes(size)) * 2))
+    assert b"".join(pieces) == bytes(2 * size)
+    assert max(map(len, pieces)) <= STEP_BYTES
+
+
+BAD = {
+    "not Fluent Forward": b'["tag", 1, {}]',
+    "has 1 fields": msgpack.packb(["t"]),
+    "has 4294967295 fields": b"\xdd\xff\xff\xff\xff",
+    "no record": msgpack.packb(["t", 1]),
+    "tag is not a string": msgpack.packb([1, 1, {}]),
+    "tag is empty": msgpack.packb(["", 1, {}]),
+    "NUL": msgpack.packb(["a\0", 1, {}]),
+    "limit is 1024": msgpack.packb(["t" * 1025, 1, {}]),
+    "set forward-key-file": msgpack.packb(["PING", "", "", "", "", ""]),
+    "not valid msgpack": b"\x93\xa1t\1\xc1",
+    "nests more than": b"\x93\xa1t\1" + b"\x91" * 2000,
+    "options must be a map": packed("t", b"", chunk="c" * 5000),
+    r"not \[time, record\]": packed("t", EVENTS[0] + b"\1"),
+    "last entry is cut short": packed("t", EVENTS[1][:-1]),
+    "not valid gzip": packed("t", EVENTS[1], compressed="gzip"),
+    "gzip is cut short": packed("t", gzip.compress(EVENTS[1])[:-1], compressed="gzip"),
+    "compress with gzip": packed("t", b"", compressed="zstd"),
+    "only logs": packed("t", b"\x80", fluent_signal=1),
+}
+
+
+@pytest.mark.parametrize("reason", BAD)
+def test_a_bad_message_is_refused_with_its_cause(reason):
+    with pytest.raises(Refusal, match=reason):
+        decode(BAD[reason])
+
+
+def test_the_size_limit_is_exact():
+    def message(size):
+        return b"\x93\xa1t\1\xc6" + (size - 9).to_bytes(4) + bytes(size - 9)
+
+    assert len(decode(message(MESSAGE_BYTES) + message(100))) == 2
+    with pytest.raises(Refusal, match=r"is more than 16\.0 MiB"):
+        decode(message(MESSAGE_BYTES + 1))
+
+
+def test_inflation_stops_at_the_limit():
+    total = 0
+    with pytest.raises(Refusal, match=r"inflates to more than 16\.0 MiB"):
+        for piece in messages.inflate(gzip.compress(bytes(2**20)) * 1000):
+            total += len(piece)
+    assert total == MESSAGE_BYTES
+
+
+def test_a_record_of_a_million_maps_is_never_built():
+    data = msgpack.packb(["t", 1, [{}] * 10**6])
+    tracemalloc.start()
+    try:
+        ((_, (event,), _),) = decode(data)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert event == b"\x92" + data[3:]
+    assert peak < 5 * len(data)
+
+
+@given(st.data())
+def test_damage_gives_a_refusal_or_whole_events(data):
+    body = b"".join(EVENTS[::2])
+    wire = bytearray(
+        packed("t", body, chunk="c") + packed("t", gzip.compress(body, mtime=0), compressed="gzip")
+    )
+    for _ in range(data.draw(st.integers(1, 3))):
+        wire[data.draw(st.integers(0, len(wire) - 1))] = data.draw(st.integers(0, 255))
+    try:
+        found = decode(bytes(wire), data.draw(st.integers(1, 200)))
+    except Refusal:
+        return
+    for event in (event for _, events, _ in found for event in events):
+        reader = msgpack.Unpacker()
+        reader.feed(event)
+        assert reader.read_array_header() == 2
+        reader.skip()
+        reader.skip()
+        assert reader.tell() == len(event)
