@@ -22,6 +22,7 @@ _DURATIONS = {
     )
     for name in names
 }
+_RATE = r"\s*([0-9.]+(?:e\+?[0-9]+)?)\s*([kmg]?)(?:hz)?\s*"
 _MAX_TEXT = 40
 
 
@@ -65,6 +66,17 @@ def parse_time(text: str) -> int:
                 f"{text!r} is not a time; write one like 2026-03-01, '2026-03-01 14:30' or 2h"
             ) from None
     return max(0, min(round(seconds * 1e6) * 1000, 2**63 - 1))
+
+
+def parse_rate(text: str) -> int:
+    match = re.fullmatch(_RATE, text.lower().replace("_", ""))
+    try:
+        rate = float(match[1]) * 1000 ** " kmg".index(match[2] or " ") if match else 0
+    except ValueError:
+        rate = 0
+    if not 1 <= rate < 2**63:
+        raise ValueError(f"{text!r} is not a tick rate; write one like 1000000, 1e9 or 480MHz")
+    return round(rate)
 
 
 def format_size(size: float) -> str:

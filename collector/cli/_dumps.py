@@ -2,7 +2,6 @@
 
 import argparse
 import math
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,24 +10,12 @@ from typing import Any, TypeVar
 from collector.analysis.etdump import ETDump, read_etdump
 from collector.analysis.source import Part, Source, file_part
 from collector.cli._filters import add_filter_options, event_filters
-from collector.cli._options import count, typed
+from collector.cli._options import count, rate
 from collector.cli._output import print_line, print_table
 from collector.cli._stores import add_store, open_sources
 from sinks.errors import TracesinkError
 
 T = TypeVar("T")
-_RATE = re.compile(r"\s*([0-9.]+(?:e\+?[0-9]+)?)\s*([kmg]?)(?:hz)?\s*")
-
-
-def _parse_rate(text: str) -> int:
-    match = _RATE.fullmatch(text.lower().replace("_", ""))
-    try:
-        rate = float(match[1]) * 1000 ** " kmg".index(match[2] or " ") if match else 0
-    except ValueError:
-        rate = 0
-    if not 1 <= rate < 2**63:
-        raise ValueError(f"{text!r} is not a tick rate; write one like 1000000, 1e9 or 480MHz")
-    return round(rate)
 
 
 def add_dump_options(parser: argparse.ArgumentParser, *, several: bool) -> None:
@@ -40,7 +27,7 @@ def add_dump_options(parser: argparse.ArgumentParser, *, several: bool) -> None:
         ("--debug-buffer", str, "NAME", "the stream, or the path, that is its debug buffer"),
         (
             "--ticks-per-second",
-            typed(_parse_rate),
+            rate,
             "RATE",
             "the device's tick rate, such as 480MHz (default: the trace's, or else nanoseconds)",
         ),

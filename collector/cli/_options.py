@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from collector.units import parse_duration, parse_size, parse_time
+from collector.units import parse_duration, parse_rate, parse_size, parse_time
 
 T = TypeVar("T")
 
@@ -36,6 +36,7 @@ def _parse_count(text: str) -> int:
 
 size = typed(parse_size)
 duration = typed(parse_duration)
+rate = typed(parse_rate)
 count = typed(_parse_count)
 
 

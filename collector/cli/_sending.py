@@ -32,9 +32,9 @@ def add_sending(parser: argparse.ArgumentParser, *, timeout: str | None) -> None
     )
     add(
         "--ticks-per-second",
-        type=_options.count,
-        metavar="N",
-        help="the rate of the device's profiling clock",
+        type=_options.rate,
+        metavar="RATE",
+        help="the rate of the device's profiling clock, such as 480MHz",
     )
     _options.add_json(parser)
     add_credentials(parser, "authentication")

@@ -138,6 +138,8 @@ class Link:
         problem = f"{verb} {address}: {_describe(error)}"
         if isinstance(error, ConnectionRefusedError | FileNotFoundError):
             problem += " (is 'tracesink serve' running there?)"
+        elif address.tls and not welcomed and isinstance(error, ConnectionError):
+            problem += " (does it want a client certificate?)"
         self._tried += 1
         # A trace in progress can stay whole only in the store that holds its start.
         if welcomed or not ledger.traces or now_s >= self._stay_until_s:

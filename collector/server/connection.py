@@ -1,8 +1,11 @@
 """One client's connection: reads when the gate allows, and acknowledges when the hub says so."""
 
 import asyncio
+import fcntl
 import logging
 import os
+import sys
+import termios
 import time
 from typing import cast
 
@@ -24,7 +27,7 @@ _WINDOW_BYTES = 16 * 1024 * 1024
 _LEAST_WINDOW_BYTES = 4 * FRAME_BYTES
 _EVENTS_IN_TURN = 256
 _HEARTBEATS_IN_IDLE = 6
-_SQUEEZED_SILENCE_S = 2.0
+_SQUEEZED_SILENCE_S = 1.0
 _SQUEEZED_FRAME_S = 10.0
 _LINGER_S = 2.0
 
@@ -41,6 +44,7 @@ def peer_address(transport: asyncio.BaseTransport) -> str:
 
 class Connection(Peer, asyncio.BufferedProtocol):
     input = "wire"
+    keeps_partial_frames = True
     _transport: asyncio.Transport
 
     def __init__(self, hub: Hub, buffer: memoryview) -> None:
@@ -87,6 +91,16 @@ class Connection(Peer, asyncio.BufferedProtocol):
                 self._frame_began_s = self._heard_s
             self._hub.gate.spend(self, size)
             self._consume(self._buffer[: len(self._kept) + size], more=size == self._asked_bytes)
+
+    def has_whole_frame(self) -> bool:
+        missing = self.needed_bytes - len(self._kept)
+        endpoint = self._transport.get_extra_info("socket")
+        if missing <= 0 or endpoint is None or self._transport.is_closing():
+            return missing <= 0
+        # With TLS, what the layer below has already taken from the socket counts too.
+        taken = getattr(self._transport, "get_read_buffer_size", int)()
+        unread = fcntl.ioctl(endpoint.fileno(), termios.FIONREAD, bytes(4))
+        return bool(taken + int.from_bytes(unread, sys.byteorder) >= missing)
 
     def proceed(self) -> None:
         self._heard_s = self._frame_began_s = time.monotonic()  # The wait was not its fault.
@@ -143,6 +157,8 @@ class Connection(Peer, asyncio.BufferedProtocol):
     def _greet(self, hello: events.Hello) -> None:
         self.credentials = Credentials(hello.token, certificate_name(self._transport))
         self._hub.access.writer(self.credentials, hello.device)
+        if not self._hub.store_id:
+            raise Refusal(Code.STORAGE, self._hub.problem or "")
         self.device = hello.device
         heartbeat_ms = min(round(self._heartbeat_s * 1000), 0xFFFFFFFF)
         self._send(frames.welcome(heartbeat_ms, self._credit(), self._hub.store_id, os.urandom(16)))

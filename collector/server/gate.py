@@ -18,6 +18,7 @@ PARTIAL_BYTES = 8 * 1024 * 1024
 _LIGHT_BYTES = 256 * 1024  # In one tick.
 _TURNS_IN_ROUND = 4
 _BURST_S = 0.25
+_SEARCH_S = 0.02
 
 
 class Capacity(Protocol):
@@ -32,7 +33,7 @@ class Gate:
         self.partial_bytes = 0
         self._capacity = capacity
         self._loop = asyncio.get_running_loop()
-        # Those that hold partial space go first: serving them is what frees it.
+        # First go those that hold partial space, or need none: serving them is what frees it.
         self._holding: OrderedDict[Peer, None] = OrderedDict()
         self._light: OrderedDict[Peer, None] = OrderedDict()
         self._heavy: OrderedDict[Peer, None] = OrderedDict()
@@ -40,6 +41,7 @@ class Gate:
         self._tick = 0
         self._light_until = -1
         self._round: asyncio.Handle | None = None
+        self._search: asyncio.Handle | None = None
 
     @property
     def waiting(self) -> int:
@@ -66,7 +68,9 @@ class Gate:
         peer.has_turn = False
         if not turn and (self._light or self._holding or (heavy and self._heavy)):
             return 0
-        if not self._has_space(peer.charged_bytes) or self._debt_s(peer) > 0:
+        if peer.keeps_partial_frames and not self._has_space(peer.charged_bytes):
+            return 0
+        if self._debt_s(peer) > 0:
             return 0
         if heavy and not turn and self._capacity.room_bytes(heavy=True) <= 0:
             return 0
@@ -100,9 +104,10 @@ class Gate:
             peer.hold = Hold.RATE_LIMIT
             self._loop.call_later(min(debt_s, 1), self._after_debt, peer)
             return
-        heavy = self.is_heavy(peer)
-        queue = self._holding if peer.charged_bytes else self._heavy if heavy else self._light
-        queue[peer] = None
+        if peer.charged_bytes or (not self._has_space(0) and peer.has_whole_frame()):
+            self._holding[peer] = None
+        else:
+            (self._heavy if self.is_heavy(peer) else self._light)[peer] = None
         peer.hold = self._capacity.shortage()
         if peer.hold != Hold.DISK_BEHIND:
             peer.report()
@@ -133,6 +138,9 @@ class Gate:
             if self._holding:
                 queues = [self._holding]
             elif not self._has_space(0):
+                if self.waiting and self._search is None:
+                    pause_s = _SEARCH_S * (1 + self.waiting / 500)
+                    self._search = self._loop.call_later(pause_s, self._find_whole_frames)
                 break
             elif self._light:
                 queues = [self._light, self._heavy]  # Or a crowd of light ones would starve it.
@@ -146,6 +154,14 @@ class Gate:
             given = True
         if given:
             self.open()
+
+    def _find_whole_frames(self) -> None:
+        """Lets live senders past frozen ones that have taken all the space."""
+        self._search = None
+        for queue in () if self._has_space(0) else (self._light, self._heavy):
+            for peer in [peer for peer in queue if peer.has_whole_frame()]:
+                self._holding[peer] = queue.pop(peer)
+        self.open()
 
     def _give_turn(self, peer: Peer) -> None:
         peer.hold, peer.has_turn = Hold.NONE, True

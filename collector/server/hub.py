@@ -42,7 +42,7 @@ class Hub:
         self.gate = Gate(self)
         self.peers: dict[Peer, None] = {}
         self.writer: Writer | None = None
-        self.store_id = bytes(16)
+        self.store_id = b""  # Unknown until the store has opened once.
         self.failure: Exception | None = None
         self.stopping = False
         self.over_quota: str | None = None  # Why the store may not grow, though the disk has room.

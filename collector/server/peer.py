@@ -15,6 +15,7 @@ class Peer(ABC):
     credentials: Credentials | None = None  # `None` if its input has authenticated it another way.
 
     # The gate's accounts.
+    keeps_partial_frames = False
     hold = Hold.NONE
     has_turn = False
     needed_bytes = 0  # For the frame that it is in the middle of.
@@ -30,6 +31,10 @@ class Peer(ABC):
     @abstractmethod
     def refuse(self, refusal: Refusal) -> None:
         """Ends it, and lets go of its traces before returning."""
+
+    def has_whole_frame(self) -> bool:
+        """Whether its next frame has arrived, so that reading it takes no space for long."""
+        return True
 
     def report(self, acknowledged: int | None = None) -> None:  # noqa: B027
         """More is acknowledged, or the reason for its hold has changed."""

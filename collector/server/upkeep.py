@@ -79,6 +79,8 @@ class Upkeep:
             bell.clear()
             try:
                 await job()
+            except _Stopped:
+                return
             except (OSError, sqlite3.Error, TracesinkError) as error:
                 log.error("upkeep of the store failed, and will try again: %s", error)
             with suppress(TimeoutError):

@@ -63,7 +63,9 @@ class Receiver:
             event = events.Data(handle, chunk)
         else:
             _check_sum(view[position:end])
-            body = view[position + frames.HEADER.size : end - frames.TRAILER.size]
+            # A copy: CPython 3.11 crashes when it collects a traceback that holds a view together
+            # with an iterator over it.
+            body = bytes(view[position + frames.HEADER.size : end - frames.TRAILER.size])
             if kind == frames.HELLO:
                 self.greeted = True
                 return decode.hello(body), end

@@ -134,5 +134,6 @@ class Cursor:
         start = self._at
         if not reaches(start, to):
             self._at = max(start[0], to[0]), max(start[1], to[1])
-            if self._at[self._axis] > self._wanted and not reaches(start, self._end):
+            touches = self._at[self._axis] > self._wanted or start[self._axis] >= self._wanted
+            if touches and not reaches(start, self._end):
                 yield Gap(start[0], min(self._at[0], self._end[0]), reason)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from sinks.errors import TracesinkError
 from sinks.store import files
-from sinks.store.catalog import Catalog
+from sinks.store.catalog import Catalog, is_damage
 from sinks.store.chunk import Chunk, Position, reaches
 from sinks.store.log import Log, LogOptions, StorageError
 from sinks.store.recovery import recover
@@ -45,10 +45,10 @@ class Writer:
     ) -> None:
         self.folder = folder
         self.store_id = store_id
+        self._sequence = catalog.value("SELECT max(sequence) FROM traces")
         self.log = Log(folder, store_id, catalog, options)
         self._catalog = catalog
         self._lookups = Catalog.open(folder / files.CATALOG)
-        self._sequence = catalog.value("SELECT max(sequence) FROM traces")
         # Traces that a sender holds, or whose latest state has not reached the catalog.
         self.live: dict[bytes, LiveTrace] = {}
         self._idle: deque[tuple[int, LiveTrace]] = deque()
@@ -57,7 +57,13 @@ class Writer:
     async def open(cls, folder: Path, options: LogOptions, *, rebuild: bool = False) -> "Writer":
         """Recovers the store, whose `StoreLock` the caller holds."""
         store_id, catalog = await asyncio.to_thread(recover, folder, rebuild=rebuild)
-        return cls(folder, store_id, catalog, options)
+        try:
+            return cls(folder, store_id, catalog, options)
+        except sqlite3.Error as error:
+            catalog.close()
+            if rebuild or not is_damage(error):
+                raise
+        return await cls.open(folder, options, rebuild=True)
 
     async def close(self) -> None:
         try:

@@ -1,6 +1,7 @@
 """A real daemon in a process of its own, which a test can signal, kill and start again."""
 
 import json
+import re
 import signal
 import subprocess
 import time
@@ -8,6 +9,7 @@ from pathlib import Path
 
 from collector.store import open_store
 from tests.support.cli import COMMAND
+from tests.support.needs import lacking
 
 
 def wait_for(condition, timeout_s=60):
@@ -17,6 +19,15 @@ def wait_for(condition, timeout_s=60):
         assert time.monotonic() < deadline, "the condition never came true"
         time.sleep(0.01)
     return value
+
+
+def peak_mib(pid):
+    """The most memory that a live process has held."""
+    status = Path(f"/proc/{pid}/status")
+    if not status.exists():
+        lacking("needs Linux's /proc")
+    found = re.search(r"VmHWM:\s+(\d+)", status.read_text())
+    return int(found[1]) / 1024 if found else 0
 
 
 class Daemon:
