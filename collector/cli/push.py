@@ -4,9 +4,14 @@ It prints the trace's id, and exits 0 only once every byte is acknowledged.
 
   tracesink push trace.etdp debug.bin --device pixel-7 --tag model=mv2
   adb logcat | tracesink push - --name logcat
+  tracesink push --follow /var/log/app.log
+
+--follow sends a log as it grows, one record a line, through rotations, until SIGTERM or Ctrl-C.
+Started again, it goes on where it stopped, in a new trace.
 """
 
 import argparse
+import os
 import sys
 
 from collector.cli._filters import add_filter_options, filtered_files
@@ -14,16 +19,35 @@ from collector.cli._output import print_json, warn
 from collector.cli._progress import progress
 from collector.cli._sending import add_sending, make_client
 from collector.client.files import gather, push_files, total_bytes
+from sinks.errors import TracesinkError
+
+_TIMEOUT_S = 30
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("paths", nargs="+", metavar="PATH", help="a file, a folder, or - for stdin")
     parser.add_argument("--name", help="the stream's name, for stdin or a single file")
-    add_sending(parser, timeout="30s")
+    parser.add_argument("--follow", action="store_true", help="keep sending a log's new lines")
+    parser.add_argument(
+        "--state",
+        metavar="DIR",
+        help="where --follow keeps its place (default: $XDG_STATE_HOME/tracesink)",
+    )
+    add_sending(parser, timeout=f"{_TIMEOUT_S}s, or never with --follow")
+    parser.set_defaults(timeout=os.environ.get("TRACESINK_TIMEOUT"))
     add_filter_options(parser)
 
 
 def run(args: argparse.Namespace) -> int:
+    if args.follow:
+        from collector.cli._follow import run_follow
+
+        return run_follow(args)
+    if args.state:
+        raise TracesinkError("--state goes with --follow")
+    if args.timeout is None:
+        args.timeout = _TIMEOUT_S
+
     def on_notice(notice: str) -> None:
         # In a script, a daemon that never answers is one line: the error at the end.
         if sys.stderr.isatty() or not notice.startswith("cannot reach"):

@@ -15,6 +15,10 @@ STDIN = Path("-")
 Files = list[tuple[str, Path]]  # each stream's name, and where its bytes come from
 
 
+class StartLostError(TracesinkError):
+    """The store changed under a push, so no trace holds all of it."""
+
+
 def gather(paths: Sequence[str], name: str | None = None) -> Files:
     """Checks all that can be checked before anything is sent."""
     files: Files = []
@@ -76,10 +80,17 @@ def push_files(
     *,
     id: str | None = None,
     on_sent: Callable[[int], None] = lambda size: None,
+    on_read: Callable[[], None] = lambda: None,
 ) -> tuple[str, int]:
-    """Returns the trace's id and size once all of it is acknowledged, in one whole trace."""
+    """Returns the trace's id and size once all of it is acknowledged, in one whole trace.
+
+    `on_read` runs after the last byte is read. If it raises, the trace stays `incomplete`.
+    """
     size, buffer = 0, memoryview(bytearray(FILE_RECORD_BYTES))
     with client.trace(tags, id=id) as trace:
+        if id:
+            # The id may be that of a removed trace. Moving to another costs nothing this early.
+            trace.flush()
         first_id = trace.id
         for name, path in files:
             stream = trace.stream(name)
@@ -89,8 +100,9 @@ def push_files(
                     stream.write(buffer[:count])
                     size += count
                     on_sent(count)
+        on_read()
     if trace.id != first_id:
-        raise TracesinkError(
+        raise StartLostError(
             f"the store lost the start of trace {first_id}, and has only the rest, as {trace.id}; "
             "push again"
         )

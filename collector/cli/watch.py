@@ -1,0 +1,76 @@
+"""Push each file or folder that appears in a folder, once it is finished, as a trace.
+
+A dump goes together with its debug buffer. A file that is overwritten goes again. What was sent is
+remembered across restarts. It prints a line for each trace, and runs until SIGTERM or Ctrl-C.
+
+  tracesink watch pulled --device pixel-7 --name-tag run
+  tracesink watch /mnt/lab/outbox --delete --settle 10s
+"""
+
+import argparse
+from contextlib import closing
+from pathlib import Path
+
+from collector.cli import _options
+from collector.cli._feeding import Overdue, add_feeding, make_pusher, stopping
+from collector.cli._output import warn
+from collector.client.folder import is_scratch
+from collector.client.state import State
+from collector.client.watch import Rules, Watcher
+from collector.wire import limits
+from sinks.errors import NotFoundError, TracesinkError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("folder", metavar="DIR")
+    add("--delete", action="store_true", help="delete each entry once it is acknowledged")
+    add("--once", action="store_true", help="exit when nothing is left to push")
+    add(
+        "--settle",
+        type=_options.duration,
+        default="2s",
+        metavar="TIME",
+        help="how long an entry must stay unchanged to count as finished (default: 2s)",
+    )
+    add(
+        "--pair-wait",
+        type=_options.duration,
+        default="10s",
+        metavar="TIME",
+        help="how long a dump or a debug buffer waits for the other (default: 10s)",
+    )
+    add("--name-tag", metavar="KEY", help="put the file's or folder's name in this tag")
+    add_feeding(parser, "the list of what was sent")
+
+
+def run(args: argparse.Namespace) -> int:
+    folder = Path(args.folder).resolve()
+    if not folder.is_dir():
+        raise NotFoundError(f"there is no folder {args.folder}")
+    if args.name_tag is not None:
+        limits.check_tags({args.name_tag: ""})
+    rules = Rules(args.settle, args.pair_wait, args.delete, args.name_tag)
+    try:
+        with (
+            stopping() as stopped,
+            closing(State(args.state, "watch", folder)) as state,
+            make_pusher(args) as pusher,
+        ):
+            _check_apart(state.path.resolve(), folder)
+            watcher = Watcher(folder, state, pusher, rules)
+            if not args.once:
+                warn(f"watching {folder}; what was sent is listed in {state.path}")
+            failures = watcher.run(stopped, once=args.once)
+    except Overdue:
+        warn("stopped during a push; the next run finishes it")
+        return 2 if args.once else 0
+    return 1 if failures and args.once else 0
+
+
+def _check_apart(state: Path, folder: Path) -> None:
+    if state.is_relative_to(folder) and not is_scratch(state.relative_to(folder).parts[0]):
+        raise TracesinkError(
+            f"{state} is inside the watched folder, and would be pushed; give --state a folder "
+            "outside it, or one whose name starts with a dot"
+        )

@@ -1,0 +1,70 @@
+"""Pushes what ExecuTorch's Python runtime has recorded. ExecuTorch itself is never imported."""
+
+import weakref
+from collections.abc import Mapping
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Protocol
+
+from collector.client.threaded import Client
+from collector.wire import limits
+from sinks.errors import TracesinkError
+
+__all__ = ["push_etdump"]
+
+_NANOSECONDS = 1_000_000_000
+
+
+class _Program(Protocol):
+    def write_etdump_result_to_file(self, etdump_path: str, debug_path: str, /) -> None: ...
+
+
+# Programs whose debug buffer was taken. The runtime cannot record for them again.
+_spent: "weakref.WeakSet[_Program]" = weakref.WeakSet()
+
+
+def push_etdump(
+    client: Client,
+    program: _Program,
+    tags: Mapping[str, str] | None = None,
+    *,
+    ticks_per_second: int | None = None,
+) -> str:
+    """Pushes a program's dump and debug buffer as one trace, and returns the trace's id.
+
+    Load a program that has a debug buffer again before you run it again: once its dump is taken,
+    ExecuTorch aborts the process at the next tensor.
+    """
+    if ticks_per_second is None:
+        ticks_per_second = client._ticks_per_second or _NANOSECONDS
+    # The runtime gives a dump only once, so nothing that can be checked may fail after that.
+    limits.check_tags(tags or {})
+    limits.check_stream("trace.etdp", None, ticks_per_second)
+    client._check()
+    if not hasattr(program, "write_etdump_result_to_file"):
+        raise TypeError(f"give the program that load_program returned, not {type(program)}")
+    if program in _spent:
+        raise TracesinkError("this program's dump was already pushed; load the program again")
+    with TemporaryDirectory(prefix="tracesink-") as folder:
+        dump, buffer = Path(folder, "trace.etdp"), Path(folder, "debug.bin")
+        try:
+            program.write_etdump_result_to_file(str(dump), str(buffer))
+        except RuntimeError as error:
+            raise TracesinkError(
+                f"cannot take the program's dump ({error}); load it with enable_etdump=True"
+            ) from None
+        if not dump.exists():
+            raise TracesinkError(
+                "the program recorded nothing; run a method first, with an ExecuTorch that was "
+                "built with the event tracer, as the 1.5.1 wheel is"
+            )
+        if buffer.exists():
+            _spent.add(program)
+        with dump.open("rb") as file:
+            if file.read(12)[8:] != b"ED00":
+                raise TracesinkError("the program has not run since its dump was last taken")
+        with client.trace(tags) as trace:
+            trace.stream(dump.name, ticks_per_second=ticks_per_second).write_file(dump)
+            if buffer.exists():
+                trace.stream(buffer.name).write_file(buffer)
+    return trace.id

@@ -1,0 +1,94 @@
+"""What `watch`, `push --follow` and `serial` remember between runs: a small durable map."""
+
+import hashlib
+import os
+import sqlite3
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import msgpack
+
+from sinks.errors import TracesinkError
+
+_VERSION = 1
+_SETTINGS = (
+    "locking_mode = EXCLUSIVE",  # Keeps a second process out, on every platform.
+    "auto_vacuum = FULL",
+    "journal_mode = WAL",
+    "synchronous = FULL",
+    "journal_size_limit = 4194304",
+)
+
+
+class State:
+    """One file for each job and source. Values are whatever msgpack takes. Thread-safe."""
+
+    def __init__(self, folder: str | None, job: str, source: Path) -> None:
+        base = os.environ.get("XDG_STATE_HOME") or "~/.local/state"
+        home = Path(folder or Path(base, "tracesink")).expanduser()
+        home.mkdir(0o700, parents=True, exist_ok=True)
+        self.path = home / f"{job}-{hashlib.sha256(bytes(source)).hexdigest()[:16]}.sqlite"
+        # It can hold lines of a log, or tensors.
+        if not self.path.exists():
+            self.path.touch(0o600)
+        self._source = source
+        self._lock = threading.Lock()
+        self._db = sqlite3.connect(self.path, 0, check_same_thread=False)
+        try:
+            self._prepare()
+        except BaseException:
+            self._db.close()
+            raise
+
+    def _prepare(self) -> None:
+        with self._transaction() as db:
+            for setting in _SETTINGS:
+                db.execute(f"PRAGMA {setting}")
+            if db.execute("PRAGMA user_version").fetchone()[0] > _VERSION:
+                raise TracesinkError(f"{self.path} is from a newer tracesink; upgrade this one")
+            db.execute("CREATE TABLE IF NOT EXISTS map (key BLOB PRIMARY KEY, value BLOB)")
+            db.execute(f"PRAGMA user_version = {_VERSION}")
+
+    @contextmanager
+    def _transaction(self) -> Iterator[sqlite3.Connection]:
+        try:
+            with self._lock, self._db:
+                yield self._db
+        except sqlite3.Error as error:
+            if getattr(error, "sqlite_errorcode", 0) == sqlite3.SQLITE_BUSY:
+                raise TracesinkError(
+                    f"another tracesink is already sending {self._source}; "
+                    "stop it, or give this one a --state of its own"
+                ) from None
+            raise TracesinkError(
+                f"cannot use {self.path}: {error}; mend that, or remove the file to start afresh"
+            ) from None
+
+    def get(self, key: str) -> Any:
+        """`None` if there is no such key."""
+        with self._transaction() as db:
+            row = db.execute("SELECT value FROM map WHERE key = ?", [os.fsencode(key)]).fetchone()
+        return row and msgpack.unpackb(row[0])
+
+    def sizes(self) -> dict[str, int]:
+        """The bytes that each key's value takes, oldest first."""
+        with self._transaction() as db:
+            rows = db.execute("SELECT key, length(value) FROM map ORDER BY rowid")
+            return {os.fsdecode(key): size for key, size in rows}
+
+    def update(self, changes: Mapping[str, object]) -> None:
+        """All or nothing, and on disk when it returns. A value of `None` removes its key."""
+        with self._transaction() as db:
+            for name, value in changes.items():
+                key = os.fsencode(name)
+                if value is None:
+                    db.execute("DELETE FROM map WHERE key = ?", [key])
+                else:
+                    db.execute("REPLACE INTO map VALUES (?, ?)", [key, msgpack.packb(value)])
+
+    def close(self) -> None:
+        with self._lock:
+            self._db.close()

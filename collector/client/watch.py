@@ -1,0 +1,328 @@
+"""Pushes each file or folder that appears in a folder, once it is finished.
+
+It polls, because a network mount sends no notifications. New names and unsent entries are looked
+at in every round; entries that were sent take turns, within a budget of time.
+"""
+
+import os
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from collector.client import folder as entries
+from collector.client.errors import NoProgressError
+from collector.client.folder import File, half
+from collector.client.pusher import Pusher, UnfitError
+from collector.client.state import State
+from sinks.errors import TracesinkError
+
+_ROUND_S = 0.25
+_SWEEP_S = 0.008
+_RETRY_S = 30.0
+# Entries that vanished are remembered, since a mount that drops out looks just the same.
+_GONE_ENTRIES = 100_000
+_SEED = "/seed"  # No entry can have this name.
+
+
+@dataclass(frozen=True)
+class Rules:
+    settle_s: float
+    pair_wait_s: float
+    delete: bool = False
+    name_tag: str | None = None
+
+
+@dataclass
+class _Unsent:
+    files: list[File]
+    since_s: float  # When it was first seen like this.
+    seen_s: float
+    retry_s: float = 0.0  # Set once it has failed.
+
+
+class _Changed(Exception):
+    """An entry changed after it was judged finished."""
+
+
+class Watcher:
+    """The state maps a name to the stamp, version and digest with which it was sent."""
+
+    def __init__(self, folder: Path, state: State, pusher: Pusher, rules: Rules) -> None:
+        self._folder = str(folder)
+        self._state = state
+        self._pusher = pusher
+        self._rules = rules
+        self._names: set[str] = set()
+        self._halves: defaultdict[tuple[str, ...], set[str]] = defaultdict(set)
+        self._unsent: dict[str, _Unsent] = {}
+        self._stamps: dict[str, bytes] = {}  # Of the entries that need nothing more.
+        self._gone = dict.fromkeys(name for name in state.sizes() if name != _SEED)
+        self._sweep: list[str] = []
+        self._listed: object = None
+        self._list_at_s = self._writers_at_s = self._arriving_s = float("-inf")
+        self._arriving: dict[str, list[File]] = {}
+        self._writers: set[str] = set()
+        self._told: dict[str, str] = {}
+        self._failed: set[str] = set()
+        if state.get(_SEED) is None:
+            state.update({_SEED: os.urandom(16)})
+        self._seed: bytes = state.get(_SEED)
+        if rules.delete:
+            entries.finish_removals(self._folder)
+
+    def run(self, stopped: Callable[[], bool], *, once: bool = False) -> int:
+        """Returns how many entries could not be pushed."""
+        self._list()
+        while not stopped():
+            self.poll(stopped)
+            if once and all(unsent.retry_s for unsent in self._unsent.values()):
+                break
+            time.sleep(_ROUND_S)
+        return len(self._failed)
+
+    def poll(self, stopped: Callable[[], bool] = lambda: False) -> None:
+        self._pusher.check()
+        try:
+            self._list()
+            self._told.pop("", None)
+        except OSError as error:
+            return self._tell("", f"cannot list {self._folder}: {error.strerror}; still trying")
+        for name in list(self._unsent):
+            self._look(name)
+        self._sweep = self._sweep or list(self._names)
+        end_s = time.monotonic() + _SWEEP_S
+        while self._sweep and time.monotonic() < end_s:
+            if (name := self._sweep.pop()) in self._names:
+                self._look(name)
+        for name in sorted(self._unsent, key=lambda name: self._unsent[name].files[0].mtime_ns):
+            if stopped():
+                break
+            if name in self._unsent and self._settled(name):
+                self._consider(name)
+        return None
+
+    def _list(self, *, now: bool = False) -> None:
+        status, start_s = os.stat(self._folder), time.monotonic()
+        listed = status.st_ino, status.st_mtime_ns, status.st_ctime_ns
+        # A folder's times can lag or be coarse, so it is also listed once in each sweep.
+        if not now and (start_s < self._list_at_s or (listed == self._listed and self._sweep)):
+            return
+        names = set(os.listdir(self._folder))
+        new, vanished = names - self._names, self._names - names
+        self._names, self._listed = names, listed
+        self._list_at_s = start_s + 20 * (time.monotonic() - start_s)
+        for name in new:
+            self._gone.pop(name, None)
+            if found := half(name):
+                self._halves[found.words].add(name)
+            self._look(name)
+        for name in vanished:
+            self._forget(name)
+        if (excess := len(self._gone) - _GONE_ENTRIES) > 0:
+            oldest = list(self._gone)[: excess + _GONE_ENTRIES // 10]
+            self._state.update(dict.fromkeys(oldest))
+            for name in oldest:
+                del self._gone[name]
+
+    def _forget(self, name: str) -> None:
+        self._names.discard(name)
+        for known in (self._unsent, self._stamps, self._told, self._arriving):
+            known.pop(name, None)
+        self._failed.discard(name)
+        if found := half(name):
+            self._halves[found.words].discard(name)
+            if not self._halves[found.words]:
+                del self._halves[found.words]
+        if self._state.get(name):
+            self._gone[name] = None
+
+    def _look(self, name: str) -> None:
+        try:
+            if entries.is_scratch(name):
+                return self._look_at_scratch(name)
+            files = entries.look(self._folder, name)
+            if not files or self._was_sent(name, files):
+                self._unsent.pop(name, None)
+                self._failed.discard(name)
+                return None
+        except OSError as error:
+            self._unsent.pop(name, None)
+            return self._fail([name], error)
+        now_s, unsent = time.monotonic(), self._unsent.get(name)
+        if unsent and unsent.files == files:
+            unsent.seen_s = now_s
+        else:
+            self._unsent[name] = _Unsent(files, now_s, now_s)
+        return None
+
+    def _look_at_scratch(self, name: str) -> None:
+        """The other half of a pair may be arriving as `.debug.bin.x7Yq` or `debug.bin.part`."""
+        if ".bin" in name or ".etd" in name:
+            files = entries.look(self._folder, name)
+            if files != self._arriving.get(name):
+                self._arriving[name], self._arriving_s = files, time.monotonic()
+
+    def _was_sent(self, name: str, files: list[File]) -> bool:
+        if (unsent := self._unsent.get(name)) and unsent.files == files:
+            return False
+        stamp = entries.stamp(files)
+        if self._stamps.get(name) == stamp:
+            return True
+        sent = self._state.get(name)
+        if not sent or sent[1] != entries.version(files):
+            return False
+        if sent[0] != stamp:
+            if sent[2] != entries.digest(files):
+                return False
+            self._state.update({name: [stamp, *sent[1:]]})
+        self._done(name, files)
+        return True
+
+    def _settled(self, name: str) -> bool:
+        unsent = self._unsent[name]
+        return (
+            unsent.seen_s - unsent.since_s >= self._rules.settle_s
+            and time.monotonic() >= unsent.retry_s
+            and not self._being_written(name, unsent.files)
+        )
+
+    def _being_written(self, name: str, files: list[File]) -> bool:
+        if (start_s := time.monotonic()) >= self._writers_at_s:
+            self._writers = entries.open_for_writing()
+            self._writers_at_s = start_s + 20 * (time.monotonic() - start_s)
+        if busy := any(file.path in self._writers for file in files):
+            self._tell(name, f"{name} is still open for writing; waiting until it is closed")
+        return busy
+
+    def _consider(self, name: str) -> None:
+        names = sorted({name, self._partner(name) or name})
+        if not all(name in self._unsent and self._settled(name) for name in names):
+            return
+        group = {name: self._unsent[name].files for name in names}
+        files = [file for name in names for file in group[name]]
+        try:
+            if _seems_partial(files):
+                for scratch in list(self._arriving):
+                    self._look(scratch)
+                unsent = [self._unsent[name] for name in names]
+                since_s = max(self._arriving_s, *(entry.since_s for entry in unsent))
+                if min(entry.seen_s for entry in unsent) - since_s < self._rules.pair_wait_s:
+                    return
+                # In a large folder the last listing can be too old to show the other half.
+                if self._list_at_s > time.monotonic() + _ROUND_S and self._listed_more():
+                    return
+            self._push(group, files)
+        except NoProgressError:
+            raise
+        except _Changed:
+            for name in names:
+                self._look(name)
+        except BrokenPipeError:
+            raise
+        except (OSError, UnfitError) as error:
+            self._fail(names, error)
+
+    def _listed_more(self) -> bool:
+        status, before = os.stat(self._folder), self._names
+        if self._listed != (status.st_ino, status.st_mtime_ns, status.st_ctime_ns):
+            self._list(now=True)
+        return before is not self._names and any(map(half, self._names - before))
+
+    def _partner(self, name: str) -> str | None:
+        """The unsent file that completes this one. A half that was sent belongs to another run."""
+        if not (mine := half(name)) or not self._is_file(name):
+            return None
+        for other in self._halves[mine.words] | self._halves.get((), set()):
+            self._look(other)
+        dumps, buffers = self._unsent_halves(mine.words)
+        if not (dumps and buffers) and len(self._unsent) < 100:
+            # As in `mv2.etdp` and `debug.bin`, where only one of the two says whose it is.
+            dumps, buffers = self._unsent_halves(None)
+            if not any(found.words == () for found in filter(None, map(half, dumps + buffers))):
+                return None
+        if len(dumps) == len(buffers) == 1 and name in (*dumps, *buffers):
+            return buffers[0] if name in dumps else dumps[0]
+        return None
+
+    def _unsent_halves(self, words: tuple[str, ...] | None) -> tuple[list[str], list[str]]:
+        """The dumps and buffers with these words; or, for `None`, all that have no match."""
+        kinds: defaultdict[str, list[str]] = defaultdict(list)
+        for name in self._unsent if words is None else self._halves[words]:
+            found = half(name)
+            if not found or name not in self._unsent or not self._is_file(name):
+                continue
+            if words is not None or not all(self._unsent_halves(found.words)):
+                kinds[found.kind].append(name)
+        return kinds["dump"], kinds["buffer"] or (
+            kinds["maybe buffer"] if words is not None else []
+        )
+
+    def _is_file(self, name: str) -> bool:
+        return self._unsent[name].files[0].path == os.path.join(self._folder, name)
+
+    def _push(self, group: dict[str, list[File]], files: list[File]) -> None:
+        def check() -> None:
+            if any(entries.look(self._folder, name) != group[name] for name in group):
+                raise _Changed
+
+        check()
+        rows = {
+            name: [entries.stamp(own), entries.version(own), entries.digest(own)]
+            for name, own in group.items()
+        }
+        dumps = [name for name in group if (found := half(name)) and found.kind == "dump"]
+        name_tag = self._rules.name_tag
+        # The id follows from the saved seed and the stamp: a crash before the state is updated
+        # repeats it, and any change to the files makes another.
+        self._pusher.push(
+            [(file.name, Path(file.path)) for file in files],
+            self._seed + entries.stamp(files),
+            (source := (dumps or list(group))[0]),
+            tags={name_tag: source} if name_tag else None,
+            on_read=check,
+        )
+        self._state.update(rows)
+        for name, own in group.items():
+            del self._unsent[name]
+            self._told.pop(name, None)
+            self._failed.discard(name)
+            self._done(name, own)
+
+    def _done(self, name: str, files: list[File]) -> None:
+        if self._rules.delete and self._being_written(name, files):
+            return
+        self._stamps[name] = entries.stamp(files)
+        if self._rules.delete:
+            try:
+                entries.remove(self._folder, name, files)
+            except OSError as error:
+                self._tell(name, f"cannot delete {name}, which was pushed: {error.strerror}")
+            if not os.path.lexists(os.path.join(self._folder, name)):
+                self._state.update({name: None})
+                self._forget(name)
+
+    def _fail(self, names: list[str], error: OSError | TracesinkError) -> None:
+        if isinstance(error, FileNotFoundError):
+            return
+        reason = error.strerror if isinstance(error, OSError) else error
+        self._tell(names[0], f"cannot push {' and '.join(names)}: {reason}")
+        for name in filter(lambda name: not entries.is_scratch(name), names):
+            self._failed.add(name)
+            if unsent := self._unsent.get(name):
+                unsent.retry_s = time.monotonic() + _RETRY_S
+
+    def _tell(self, name: str, notice: str) -> None:
+        if self._told.get(name) != notice:
+            self._told[name] = notice
+            self._pusher.on_notice(notice)
+
+
+def _seems_partial(files: list[File]) -> bool:
+    """Whether these are a dump without a buffer, the reverse, or a dump that is not all there."""
+    kinds = [(found.kind, file) for file in files if (found := half(file.name))]
+    dumps = [file for kind, file in kinds if kind == "dump"]
+    if not dumps:
+        return any(kind == "buffer" for kind, _ in kinds)
+    return len(dumps) == len(kinds) or any(map(entries.is_short_dump, dumps))
