@@ -98,7 +98,7 @@ def read_back(lab: Lab, pushed: Pushed) -> int:
 async def run_command(lab: Lab, arguments: Sequence[str]) -> str:
     """What a `tracesink` command prints. It runs apart, since a daemon never decodes a trace."""
     process = await asyncio.create_subprocess_exec(
-        *(sys.executable, "-m", "collector", *arguments, "--store", lab.store),
+        *(sys.executable, "-m", "collector", *arguments, "--store", str(lab.store)),
         cwd=Path(collector.__file__).parents[1],
         stdout=asyncio.subprocess.PIPE,
         stderr=asyncio.subprocess.PIPE,

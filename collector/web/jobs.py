@@ -1,0 +1,138 @@
+"""What the page asks of the analysis. Only `worker.py` imports this, never the daemon."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from collector.analysis.comparison import compare
+from collector.analysis.etdump import ETDump, read_etdump
+from collector.analysis.etdump.locate import find_dumps
+from collector.analysis.export import write_perfetto
+from collector.analysis.schedule import draw, looks_like_schedule
+from collector.analysis.schedule.sources import timeline_of
+from collector.analysis.source import Source
+from collector.analysis.summary import summarize
+from collector.web.tracks import dump_tracks, schedule_tracks
+from sinks.errors import NotFoundError, TracesinkError
+
+Options = Mapping[str, Any]
+Row = dict[str, Any]
+
+_MAX_PROBLEM_CHARACTERS = 300
+
+
+def _dump_names(source: Source) -> list[str]:
+    return [part.name for part in find_dumps(source)]
+
+
+def _dumps(sources: list[Source], options: Options) -> list[ETDump]:
+    """The option `streams` names each source's dump. Where it does not, the first is taken."""
+    chosen = dict(enumerate(options.get("streams", ())))
+    return [
+        read_etdump(source, dump=chosen.get(index) or min(_dump_names(source), default=None))
+        for index, source in enumerate(sources)
+    ]
+
+
+def _analysis(sources: list[Source], options: Options) -> Row:
+    """One trace as whatever it is. Several are the ranks of one schedule."""
+    names = _dump_names(sources[0])
+    try:
+        if names and len(sources) == 1:
+            return {"dumps": names, **_dump_view(_dumps(sources, options)[0], options)}
+        if len(sources) > 1 or looks_like_schedule(sources[0]):
+            return {"dumps": [], **_schedule_view(sources, options)}
+    except TracesinkError as error:
+        return {"dumps": names, "kind": "unreadable", "problem": str(error)}
+    return {"dumps": [], "kind": "other"}
+
+
+def _dump_view(dump: ETDump, options: Options) -> Row:
+    summary = summarize(dump)
+    latency = _latency(dump, summary)
+    del summary["labels"], summary["run_details"]
+    return summary | {
+        "kind": "etdump",
+        "latency": latency,
+        "operators_by_name": summarize(dump, by="name")["operators"],
+        "timeline": dump_tracks(dump, options["first"] or 0),
+    }
+
+
+def _schedule_view(sources: list[Source], options: Options) -> Row:
+    notes: list[str] = []
+    timeline = timeline_of(sources, options["first"], notes.append)
+    return {
+        "kind": "schedule",
+        "step": timeline.step,
+        "steps": timeline.steps,
+        "notes": list(dict.fromkeys([*notes, *timeline.remarks])),
+        "timeline": schedule_tracks(timeline),
+    }
+
+
+def _comparison(sources: list[Source], options: Options) -> Row:
+    if len(sources) != 2:
+        raise TracesinkError("a comparison takes two traces")
+    atol, rtol = (_tolerance(options[name] or "0") for name in ("atol", "rtol"))
+    baseline, candidate = _dumps(sources, options)
+    result = compare(baseline, candidate, atol=atol, rtol=rtol)
+    return result | {"dumps": list(map(_dump_names, sources))}
+
+
+def _tolerance(text: str) -> float:
+    try:
+        if 0 <= float(text) < math.inf:
+            return float(text)
+    except ValueError:
+        pass
+    raise TracesinkError(f"{text!r} is not a tolerance; write one like 0.001 or 1e-5")
+
+
+def _latencies(sources: list[Source], options: Options) -> list[Row]:
+    """One bad trace must not cost the chart its other points."""
+    rows = []
+    for source in sources:
+        try:
+            (dump,) = _dumps([source], options)
+            if not (latency := _latency(dump, summarize(dump, by="name"))):
+                raise NotFoundError("it has no timed inference")
+            rows.append(latency)
+        except (TracesinkError, MemoryError) as error:
+            problem = str(error) if isinstance(error, TracesinkError) else "it is too large"
+            rows.append({"problem": problem[:_MAX_PROBLEM_CHARACTERS]})
+    return rows
+
+
+def _latency(dump: ETDump, summary: Row) -> Row | None:
+    """Of `Method::execute`; failing that, of the runs that timed anything but a method's load."""
+    for method in summary["methods"]:
+        if method["name"] == "Method::execute":
+            count, median, p90 = method["count"], method["median_ticks"], method["p90_ticks"]
+            break
+    else:
+        runs = [run for run in summary["run_details"] if run["counts"]["profile"]]
+        ticks = [run["ticks"] for run in runs if run["name"] != "Default"]
+        if not ticks:
+            return None
+        count, (median, p90) = len(ticks), np.quantile(ticks, (0.5, 0.9)).tolist()
+    rate = dump.ticks_per_second
+    return {"count": count, "median_s": median / rate, "p90_s": p90 / rate}
+
+
+def _perfetto(sources: list[Source], options: Options, output: BinaryIO) -> None:
+    write_perfetto(_dumps(sources, options), output)
+
+
+def _drawing(sources: list[Source], options: Options, output: BinaryIO) -> None:
+    output.write(draw(sources, step=options["first"]).encode())
+
+
+VIEWS: dict[str, Callable[[list[Source], Options], object]] = {
+    "analysis": _analysis,
+    "comparison": _comparison,
+    "latencies": _latencies,
+}
+EXPORTS = {"perfetto": _perfetto, "drawing": _drawing}

@@ -1,0 +1,113 @@
+"""The web page: its files, and the routes under `/ui/`, which are private to it."""
+
+import json
+from collections import OrderedDict
+from pathlib import Path
+from typing import Any
+
+from aiohttp import web
+
+from collector.web.api import download, send
+from collector.web.context import HUB, READS, STATUS, BadRequestError, query_number
+from collector.web.workers import Result, Workers
+from sinks.store.model import TraceInfo
+
+routes = web.RouteTableDef()
+
+_WORKERS = web.AppKey("workers", Workers)
+_FILES = web.AppKey[dict[str, bytes]]("files")
+_LATENCIES = web.AppKey[OrderedDict[tuple[str, str, int], Any]]("latencies")
+
+_STATIC = Path(__file__).with_name("static")
+_VIEWS = ("/", "/traces", "/traces/{trace}", "/traces/{trace}/log", "/diff", "/models")
+_TYPES = {".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
+_POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+    "form-action 'self'; base-uri 'none'; frame-ancestors 'none'; "
+    "require-trusted-types-for 'script'; trusted-types 'none'"
+)
+_MAX_TRACES = 64
+_MAX_LATENCIES = 2048
+
+
+def install(app: web.Application) -> None:
+    app[_WORKERS] = Workers(app[HUB].settings.store)
+    app[_FILES] = {file.name: file.read_bytes() for file in _STATIC.iterdir()}
+    app[_LATENCIES] = OrderedDict()
+    app.add_routes([*routes, *(web.get(path, page) for path in _VIEWS)])
+
+
+async def page(request: web.Request) -> web.Response:
+    """Every view is this one document, whose script reads the URL."""
+    body, headers = request.app[_FILES]["index.html"], {"Content-Security-Policy": _POLICY}
+    return web.Response(body=body, content_type="text/html", charset="utf-8", headers=headers)
+
+
+@routes.get("/ui/static/{name}")
+async def static_file(request: web.Request) -> web.Response:
+    name = request.match_info["name"]
+    body, kind = request.app[_FILES].get(name), _TYPES.get(Path(name).suffix)
+    if body is None or kind is None:
+        raise web.HTTPNotFound
+    return web.Response(body=body, content_type=kind, charset="utf-8")
+
+
+@routes.get("/ui/live")
+async def live(request: web.Request) -> web.Response:
+    history = [[round(time_s, 2), round(rate)] for time_s, rate in request.app[HUB].history]
+    return web.json_response(request.app[STATUS]() | {"history": history})
+
+
+@routes.get("/ui/{job:analysis|comparison|events}", allow_head=False)
+async def decoded(request: web.Request) -> web.StreamResponse:
+    result = await _decode(request, await _traces(request))
+    return await _send(request, web.StreamResponse(), result, "application/json")
+
+
+@routes.get("/ui/{job:perfetto|drawing}", allow_head=False)
+async def exported(request: web.Request) -> web.StreamResponse:
+    traces = await _traces(request)
+    suffix = "pftrace" if request.match_info["job"] == "perfetto" else "svg"
+    response = download(f"{traces[0].id[:12]}.{suffix}")
+    return await _send(request, response, await _decode(request, traces), response.content_type)
+
+
+@routes.get("/ui/latencies")
+async def latencies(request: web.Request) -> web.Response:
+    """Remembered trace by trace, so that a new build costs one decoding."""
+    known = request.app[_LATENCIES]
+    traces = {(trace.id, trace.state, trace.bytes): trace for trace in await _traces(request)}
+    rows = {key: known[key] for key in traces if key in known}
+    if missing := [key for key in traces if key not in rows]:
+        result = await request.app[_WORKERS].run("latencies", [traces[k] for k in missing], {})
+        rows.update(zip(missing, json.loads(b"".join(result.pieces())), strict=True))
+    for key, row in rows.items():
+        known[key] = row
+        known.move_to_end(key)
+    while len(known) > _MAX_LATENCIES:
+        known.popitem(last=False)
+    return web.json_response({key[0]: row for key, row in rows.items()})
+
+
+async def _traces(request: web.Request) -> list[TraceInfo]:
+    names = request.query.getall("trace", [])
+    if not 1 <= len(names) <= _MAX_TRACES:
+        raise BadRequestError(f"name from 1 to {_MAX_TRACES} traces, each with trace=ID")
+    return await request.app[READS].run(lambda store: [store.trace(name) for name in names])
+
+
+async def _decode(request: web.Request, traces: list[TraceInfo]) -> Result:
+    options: dict[str, Any] = {
+        "streams": request.query.getall("stream", []),
+        "first": query_number(request, "first"),
+        "atol": request.query.get("atol"),
+        "rtol": request.query.get("rtol"),
+    }
+    return await request.app[_WORKERS].run(request.match_info["job"], traces, options)
+
+
+async def _send(
+    request: web.Request, response: web.StreamResponse, result: Result, content_type: str
+) -> web.StreamResponse:
+    response.content_type, response.content_length = content_type, result.size_bytes
+    return await send(request, response, lambda store: result.pieces())

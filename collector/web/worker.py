@@ -1,0 +1,85 @@
+"""The child process that `workers.py` starts: one order on stdin, its result on stdout."""
+
+import errno
+import json
+import math
+import resource
+import sys
+from contextlib import suppress
+from typing import Any, BinaryIO
+
+from collector import fluent
+from collector.store import open_store
+from collector.web.workers import OUT_OF_MEMORY, REFUSED, TOO_LONG
+from sinks.errors import TracesinkError
+from sinks.store.base import Store
+from sinks.store.model import Gap, TraceInfo, trace_from_json
+
+_MAX_EVENTS = 1000
+_MAX_LINE_CHARACTERS = 4096
+_MAX_MESSAGE_CHARACTERS = 1000
+
+
+def main(location: str, seconds: str, memory_bytes: str, result_bytes: str) -> int:
+    # The daemon keeps the time. The limit on CPU is for a child that outlives it.
+    _limit(resource.RLIMIT_CPU, math.ceil(float(seconds)) + 1)
+    _limit(resource.RLIMIT_AS, int(memory_bytes))
+    _limit(resource.RLIMIT_FSIZE, int(result_bytes))
+    _limit(resource.RLIMIT_CORE, 0)
+    order = json.load(sys.stdin)
+    traces = list(map(trace_from_json, order["traces"]))
+    try:
+        with open_store(location) as store, open(1, "wb", closefd=False) as output:
+            _perform(order["job"], store, traces, order["options"], output)
+    except MemoryError:
+        return OUT_OF_MEMORY
+    except (TracesinkError, OSError) as error:
+        if isinstance(error, OSError) and error.errno == errno.EFBIG:
+            return TOO_LONG
+        print(str(error)[:_MAX_MESSAGE_CHARACTERS], file=sys.stderr)
+        return REFUSED
+    return 0
+
+
+def _limit(kind: int, value: int) -> None:
+    # It fails where the limit is lower already, and macOS does not limit an address space.
+    with suppress(ValueError, OSError):
+        resource.setrlimit(kind, (value, value))
+
+
+def _perform(
+    job: str, store: Store, traces: list[TraceInfo], options: dict[str, Any], output: BinaryIO
+) -> None:
+    result: object
+    if job == "events":
+        result = _events(store, traces[0], options)
+    else:
+        # A followed log starts a child every second or so, and has no use for NumPy.
+        from collector.analysis.source import Source
+        from collector.web import jobs
+
+        sources = [Source.from_trace(store, trace) for trace in traces]
+        if job in jobs.EXPORTS:
+            return jobs.EXPORTS[job](sources, options, output)
+        result = jobs.VIEWS[job](sources, options)
+    output.write(json.dumps(result, separators=(",", ":"), allow_nan=False).encode())
+    return None
+
+
+def _events(store: Store, trace: TraceInfo, options: dict[str, Any]) -> dict[str, Any]:
+    """The newest Fluent events from record `first` on, as lines of JSON."""
+    stream = trace.stream(next(iter(options["streams"]), ""))
+    first = max(options["first"] or 0, stream.records - _MAX_EVENTS)
+    lines: list[str] = []
+
+    def note(gap: Gap) -> None:
+        lines.append(f"[{gap}]")
+
+    for record in store.records(trace, stream.name, first, on_gap=note):
+        line = fluent.to_json_line(record.data)
+        lines.append(line[:_MAX_LINE_CHARACTERS] + "…" * (len(line) > _MAX_LINE_CHARACTERS))
+    return {"first": first, "next": stream.records, "lines": lines}
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))
