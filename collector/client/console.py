@@ -123,7 +123,9 @@ class Console:
     ) -> Generator[Block | Broken, None, int]:
         """Returns how much of the line belonged to the quotation."""
         at = start or 0
-        if start is None and quotation.prefix and (prefix := quotation.prefix.match(line)):
+        prefix = quotation.prefix.match(line) if quotation.prefix and start is None else None
+        # A line that goes on with `64 -d` has no prefix, though it may seem to.
+        if prefix and (quotation.end is None or not _may_end(quotation.end + _squeezed(line, 0))):
             at = prefix.end()
         if quotation.end is None:
             found = _BASE64.match(line, at)
@@ -138,13 +140,13 @@ class Console:
             if not found[2]:
                 return len(line)
             at, quotation.end = found.end(), b""
-        end = quotation.end + b"".join(line[at : at + _PREFIX_BYTES].split())
+        end = quotation.end + _squeezed(line, at)
         if end.startswith((_BUFFER_END, _DUMP_END)):
             self._quotation = None
             yield from self._decode(quotation, is_dump=end.startswith(_DUMP_END))
             name_at = line.find(b".bin", at, at + _PREFIX_BYTES)
             return len(line) if name_at < 0 else name_at
-        if _BUFFER_END.startswith(end) or _DUMP_END.startswith(end):
+        if _may_end(end):
             quotation.end = end
             return len(line)
         if end.startswith(b"|base64-d>") and not self._block:
@@ -189,6 +191,14 @@ class Console:
         if self._block:
             yield from self._break("is cut short: it has no dump")
         self._block = None
+
+
+def _squeezed(line: bytes, at: int) -> bytes:
+    return b"".join(line[at : at + _PREFIX_BYTES].split())
+
+
+def _may_end(text: bytes) -> bool:
+    return any(end.startswith(text[: len(end)]) for end in (_BUFFER_END, _DUMP_END))
 
 
 def _prefix(line: bytes, length: int) -> re.Pattern[bytes] | None:

@@ -32,8 +32,9 @@ def push_etdump(
 ) -> str:
     """Pushes a program's dump and debug buffer as one trace, and returns the trace's id.
 
-    Load a program that has a debug buffer again before you run it again: once its dump is taken,
-    ExecuTorch aborts the process at the next tensor.
+    Once its dump is taken, ExecuTorch kills the process if a program with a debug buffer runs
+    again, or if one without is asked for another dump before it has run again. So load the first
+    kind anew, and run the second between two calls.
     """
     if ticks_per_second is None:
         ticks_per_second = client._ticks_per_second or _NANOSECONDS
@@ -60,9 +61,6 @@ def push_etdump(
             )
         if buffer.exists():
             _spent.add(program)
-        with dump.open("rb") as file:
-            if file.read(12)[8:] != b"ED00":
-                raise TracesinkError("the program has not run since its dump was last taken")
         with client.trace(tags) as trace:
             trace.stream(dump.name, ticks_per_second=ticks_per_second).write_file(dump)
             if buffer.exists():
