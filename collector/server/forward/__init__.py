@@ -4,7 +4,8 @@ import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
-from collector.server.forward.connection import Connection, Shared
+from collector.server.forward.connection import Connection
+from collector.server.forward.shared import Shared
 from collector.server.hub import Hub
 
 

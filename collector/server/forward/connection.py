@@ -13,41 +13,20 @@ from collector.server.connection import peer_address
 from collector.server.feed import Feed, peer_host
 from collector.server.forward import messages
 from collector.server.forward.handshake import PING_BYTES, Handshake, denial
-from collector.server.forward.senders import DEVICE_PREFIX, Senders
-from collector.server.forward.space import Space
-from collector.server.hub import Hub
+from collector.server.forward.senders import DEVICE_PREFIX
+from collector.server.forward.shared import Shared
 from collector.server.peer import Peer
-from collector.server.sockets import descriptors_for_connections
 from collector.wire.errors import Code, Refusal
 from collector.wire.limits import check_device
 from sinks.base import Bytes
 
 log = logging.getLogger("tracesink")
 
-_READ_BYTES = 128 * 1024
 _LEAST_READ_BYTES = 512
 _MESSAGES_IN_TURN = 64
 _SQUEEZED_SILENCE_S = 2.0
 _SQUEEZED_MESSAGE_S = 10.0
-_CROWD = 512
 _UNCROWDED_SILENCE_S = 24 * 3600
-
-
-class Shared:
-    """What all connections of the listener have in common."""
-
-    def __init__(self, hub: Hub) -> None:
-        self.hub = hub
-        self.space = Space()
-        self.senders = Senders(hub)
-        self.buffer = memoryview(bytearray(_READ_BYTES))
-        self.tasks: set[asyncio.Task[None]] = set()
-        self._crowd = min(_CROWD, descriptors_for_connections() // 32)
-
-    @property
-    def is_crowded(self) -> bool:
-        """Whether the listener has over half of the connections that the daemon allows it."""
-        return len(self.tasks) > min(self._crowd, self.hub.settings.max_connections // 2)
 
 
 class Connection(Peer, asyncio.BufferedProtocol):
@@ -217,7 +196,7 @@ class Connection(Peer, asyncio.BufferedProtocol):
                     await self._take(messages.parse(fields))
                 self._message_s = 0
                 if count % _MESSAGES_IN_TURN == 0:
-                    await asyncio.sleep(0)
+                    await self._shared.let_others_run()
             if self._handshake and self._framer.held_bytes > PING_BYTES:
                 raise Refusal(Code.UNAUTHORIZED, "a shared key is required; give it to the client")
         except Refusal:
@@ -235,7 +214,7 @@ class Connection(Peer, asyncio.BufferedProtocol):
         entries = await self._inflate(message.entries) if message.compressed else message.entries
         lengths = array("I")
         for _ in messages.measure(entries, lengths):
-            await asyncio.sleep(0)
+            await self._shared.let_others_run()
         is_large = len(entries) > messages.STEP_BYTES
         if is_large or message.tag != self._tag or len(self._payload) > messages.STEP_BYTES:
             await self._store_gathered()
@@ -252,7 +231,7 @@ class Connection(Peer, asyncio.BufferedProtocol):
         for piece in messages.inflate(packed):
             entries += piece
             self._space.hold(self, self._framer.held_bytes + len(entries))
-            await asyncio.sleep(0)
+            await self._shared.let_others_run()
             while not self._space.ask(self):
                 await self._wait()
         return entries

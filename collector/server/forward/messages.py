@@ -143,11 +143,24 @@ class Framer:
                 raise Refusal(Code.PROTOCOL, f"a message has {length} fields")
             self._length, self._bounds = length, [scanner.position]
         while len(self._bounds) <= self._length:
-            if scanner.skip():
+            if end := self._end_of_long_string(self._bounds[-1]):
+                self._check_size(end - start)
+                if end > len(self._buffer):
+                    return None
+                scanner = self._scanner = _Scanner(self._buffer, end)
+                self._bounds.append(end)
+            elif scanner.skip():
                 self._bounds.append(scanner.position)
             elif scanner.starved:
                 return None
         return self._bounds[-1]
+
+    def _end_of_long_string(self, position: int) -> int | None:
+        """Packed entries state their size, so they are jumped over, where msgpack would copy."""
+        head = self._buffer[position : position + 5]
+        if len(head) < 5 or _CONTENT.get(head[0]) != 5:
+            return None
+        return position + 5 + int.from_bytes(head[1:])
 
     def _check_size(self, size: int) -> None:
         if size > MESSAGE_BYTES:

@@ -40,11 +40,12 @@ def test_all_modes_give_the_same_events_however_the_bytes_arrive(step):
         b"\xc0\xc0",
         b"\xdc\0\3\xa1t\xdd\0\0\0\3" + body + b"\xc0",
         packed("t", body, size=len(body), compressed="text"),
+        b"\x93\xa1t\xdb" + len(body).to_bytes(4) + body + b"\x80",
         msgpack.packb(["t", body], use_bin_type=False),
         packed("t", b"".join(map(gzip.compress, [b"", *EVENTS])), compressed="gzip"),
         *(b"\x93\xa1t" + event[1:] for event in EVENTS),
     ]
-    expected = [("t", EVENTS, b"")] * 5 + [("t", [event], b"") for event in EVENTS]
+    expected = [("t", EVENTS, b"")] * 6 + [("t", [event], b"") for event in EVENTS]
     assert decode(b"".join(wire), step) == expected
 
 
@@ -70,6 +71,7 @@ BAD = {
     "not Fluent Forward": b'["tag", 1, {}]',
     "has 1 fields": msgpack.packb(["t"]),
     "has 4294967295 fields": b"\xdd\xff\xff\xff\xff",
+    "is more than 16": b"\x92\xa1t\xc6\x10\0\0\0",
     "no record": msgpack.packb(["t", 1]),
     "tag is not a string": msgpack.packb([1, 1, {}]),
     "tag is empty": msgpack.packb(["", 1, {}]),
@@ -94,9 +96,11 @@ def test_a_bad_message_is_refused_with_its_cause(reason):
         decode(BAD[reason])
 
 
-def test_the_size_limit_is_exact():
+@pytest.mark.parametrize("head", [b"\x93\xa1t\1\xc6", b"\x93\xa1t\1\x91\xc6"])
+def test_the_size_limit_is_exact(head):
     def message(size):
-        return b"\x93\xa1t\1\xc6" + (size - 9).to_bytes(4) + bytes(size - 9)
+        left = size - len(head) - 4
+        return head + left.to_bytes(4) + bytes(left)
 
     assert len(decode(message(MESSAGE_BYTES) + message(100))) == 2
     with pytest.raises(Refusal, match=r"is more than 16\.0 MiB"):
