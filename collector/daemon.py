@@ -181,7 +181,8 @@ class Daemon:
         old = self.hub.settings
         try:
             if self._owns_logging:
-                logs.configure(old.log_file, old.log_level)  # Also when the config turns out bad.
+                with suppress(TracesinkError):  # Reopens it also when the config turns out bad.
+                    logs.configure(old.log_file, old.log_level)
             new = self._load()
             fixed = [n for n, s in SPECS.items() if not s.reloads and vars(old)[n] != vars(new)[n]]
             new = dataclasses.replace(new, **{name: vars(old)[name] for name in fixed})

@@ -8,6 +8,7 @@ import socket
 import time
 import weakref
 from collections.abc import Callable, Generator, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
@@ -248,12 +249,13 @@ class BaseClient:
                 trace, seal=error is None and not any(s.busy for s in trace.streams.values())
             )
         hopeless = self._link.fatal or isinstance(error, NoProgressError)
-        if error is None or (isinstance(error, Exception) and not hopeless):
-            try:
+        if error is None:
+            yield from self._deliver(outbox.queue.end)
+        elif isinstance(error, Exception) and not hopeless:
+            # What led up to an error is worth delivering, but not worth hiding the error for.
+            self._patient = False
+            with suppress(TracesinkError):
                 yield from self._deliver(outbox.queue.end)
-            except TracesinkError:
-                if error is None:
-                    raise
         if outbox.queue.used_bytes and not self._patient and not self._spooling:
             self._notify(f"closing with data not delivered: {self.problem or 'no answer'}")
 

@@ -4,6 +4,7 @@ import asyncio
 import fcntl
 import logging
 import os
+import socket
 import sys
 import termios
 import time
@@ -56,6 +57,7 @@ class Connection(Peer, asyncio.BufferedProtocol):
         self._blocked = False  # There are whole frames in it.
         self._admitted = False
         self._asked_bytes = 0
+        self._socket_grown = False
         self._acknowledged = 0
         self._writable = True
         self._ended_s: float | None = None
@@ -100,7 +102,14 @@ class Connection(Peer, asyncio.BufferedProtocol):
         # With TLS, what the layer below has already taken from the socket counts too.
         taken = getattr(self._transport, "get_read_buffer_size", int)()
         unread = fcntl.ioctl(endpoint.fileno(), termios.FIONREAD, bytes(4))
-        return bool(taken + int.from_bytes(unread, sys.byteorder) >= missing)
+        if taken + int.from_bytes(unread, sys.byteorder) >= missing:
+            return True
+        if not self._socket_grown:
+            # Raising the mark, even for an instant, makes Linux grow the buffer to hold that much.
+            self._socket_grown = True
+            for mark in (2 * FRAME_BYTES, 1):
+                endpoint.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, mark)
+        return False
 
     def proceed(self) -> None:
         self._heard_s = self._frame_began_s = time.monotonic()  # The wait was not its fault.

@@ -31,6 +31,7 @@ class Gate:
     def __init__(self, capacity: Capacity) -> None:
         self.rate_limit: int | None = None
         self.partial_bytes = 0
+        self.squeezed = False  # Whether partial frames kept senders waiting, at the last tick.
         self._capacity = capacity
         self._loop = asyncio.get_running_loop()
         # First go those that hold partial space, or need none: serving them is what frees it.
@@ -46,11 +47,6 @@ class Gate:
     @property
     def waiting(self) -> int:
         return len(self._holding) + len(self._light) + len(self._heavy)
-
-    @property
-    def squeezed(self) -> bool:
-        """Whether partial frames are keeping senders waiting."""
-        return self.waiting > 0 and not self._has_space(0)
 
     @property
     def has_light_senders(self) -> bool:
@@ -170,6 +166,7 @@ class Gate:
 
     def tick(self, peers: list[Peer], elapsed_s: float) -> None:
         """Closes the accounts of one tick."""
+        self.squeezed = self.waiting > 0 and not self._has_space(0)
         shortage = self._capacity.shortage()
         for peer in peers:
             if peer.spent_bytes and not peer.hold and not self.is_heavy(peer):

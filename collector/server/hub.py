@@ -23,6 +23,7 @@ log = logging.getLogger("tracesink")
 _COMMIT_DELAY_S = 0.005
 _DEFAULT_MIN_FREE_BYTES = 1024 * 1024 * 1024
 _HISTORY_TICKS = 600
+_BACKLOG_BESIDE_LIGHT_BYTES = 2 * 1024 * 1024
 _SCRAPS_BYTES = 1024 * 1024
 
 
@@ -115,7 +116,10 @@ class Hub:
         room = min(store.room_bytes, self._disk_ticket - store.used_bytes)
         if heavy:
             # Whatever heavy senders queue, a light one's acknowledgement has to wait for.
-            room = min(room, store.pool_bytes * 3 // 4 - store.unacknowledged_bytes)
+            most = store.pool_bytes * 3 // 4
+            if self.gate.has_light_senders:
+                most = min(most, _BACKLOG_BESIDE_LIGHT_BYTES)
+            room = min(room, most - store.unacknowledged_bytes)
         return room
 
     def shortage(self) -> Hold:

@@ -16,6 +16,7 @@ from sinks import disk
 from sinks.errors import NotFoundError, TracesinkError
 
 WRITE, READ = "write", "read"
+FORWARD_PREFIX = "fluent:"
 _VERSION = 1
 
 
@@ -70,6 +71,8 @@ def _editing(path: Path) -> Iterator[list[Token]]:
 
 def create(path: Path, name: str, rights: list[str]) -> tuple[Token, str]:
     """Returns the stored token and the secret, which exists nowhere else."""
+    if WRITE in rights and name.startswith(FORWARD_PREFIX):
+        raise TracesinkError(f"names that start with {FORWARD_PREFIX} are for Forward senders")
     secret = f"ts_{secrets.token_urlsafe(32)}"
     created = datetime.now(UTC).isoformat(timespec="seconds")
     token = Token(check_device(name), rights, digest(secret), created)

@@ -67,7 +67,7 @@ class Log(AsyncStreamDataSink):
         super().__init__(
             self._series, array_bytes=options.array_bytes, memory_bytes=options.memory_bytes
         )
-        self.options = options
+        self._options = options
         self.acknowledged = 0
         self.on_progress: Callable[[], None] = lambda: None
         self.on_commit: Callable[[float], None] = lambda seconds: None
@@ -85,6 +85,19 @@ class Log(AsyncStreamDataSink):
         self._closed_number = self._last_number
         self._cataloguer: asyncio.Task[None] | None = None
         self._progress = asyncio.Event()
+
+    @property
+    def options(self) -> LogOptions:
+        return self._options
+
+    @options.setter
+    def options(self, options: LogOptions) -> None:
+        """New limits apply to the active segment too. The pool stays as it is."""
+        if active := self._active:
+            active.timer.cancel()
+            due_s = active.timer.when() - self._options.segment_age_s + options.segment_age_s
+            active.timer = asyncio.get_running_loop().call_at(due_s, self.rotate)
+        self._options = options
 
     @property
     def room_bytes(self) -> int:

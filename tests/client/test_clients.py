@@ -73,6 +73,15 @@ def test_an_exception_leaves_the_trace_incomplete_but_delivers_it(daemon):
     )
 
 
+def test_an_exception_is_not_hidden_by_waiting_for_an_absent_daemon(daemon):
+    daemon.stop()
+    notices = []
+    with pytest.raises(KeyError), Client(daemon.address, on_notice=notices.append) as client:
+        client.trace().stream("s").write(b"undelivered")
+        raise KeyError
+    assert "not delivered" in notices[-1]
+
+
 def test_threads_sharing_a_stream_never_mix_their_records(daemon):
     records = [bytes([n]) * (n % 4 * 70_000 + 1) for n in range(100)]
     with Client(daemon.address, memory_bytes=100_000) as client, client.trace() as trace:

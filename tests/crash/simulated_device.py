@@ -1,4 +1,4 @@
-"""The simulation's devices: the real client core on an in-memory link, and a model of its writes."""
+"""Simulated devices: the real client core on an in-memory link, and a model of its writes."""
 
 from collector.client.core import BaseClient
 from collector.server.connection import Connection

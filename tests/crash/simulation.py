@@ -185,7 +185,7 @@ class World:
                 await self.step(faults=True)
             self.disk.fault = lambda operation: None
             for _ in range(100 * STEPS):
-                if all([device.wind_down() for device in self.devices]):
+                if sum(device.wind_down() for device in self.devices) == len(self.devices):
                     break
                 await self.step(faults=False)
             else:

@@ -13,9 +13,9 @@ from collector.server.connection import peer_address
 from collector.server.feed import Feed, peer_host
 from collector.server.forward import messages
 from collector.server.forward.handshake import PING_BYTES, Handshake, denial
-from collector.server.forward.senders import DEVICE_PREFIX
 from collector.server.forward.shared import Shared
 from collector.server.peer import Peer
+from collector.server.tokens import FORWARD_PREFIX
 from collector.wire.errors import Code, Refusal
 from collector.wire.limits import check_device
 from sinks.base import Bytes
@@ -152,7 +152,7 @@ class Connection(Peer, asyncio.BufferedProtocol):
 
     def _name(self, host: str) -> None:
         name = certificate_name(self._transport) or host or peer_host(self._transport)
-        self._sender = check_device(DEVICE_PREFIX + name)
+        self._sender = check_device(FORWARD_PREFIX + name)
 
     async def _receive(self) -> bool:
         """Waits for the inbox to hold something. False at the end of the input."""

@@ -16,7 +16,6 @@ from collector.wire.errors import Code, Refusal
 from sinks.base import Bytes
 
 # Forward has no tokens, so its senders' names are kept apart from those that tokens vouch for.
-DEVICE_PREFIX = "fluent:"
 QUIET_S = 3600
 TRACE_AGE_S = 24 * 3600
 TAGS_IN_TRACE = 1000
