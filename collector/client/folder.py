@@ -50,6 +50,11 @@ def half(name: str) -> Half | None:
     return Half("dump" if suffix != "bin" or "etdump" in stem else "maybe buffer", words)
 
 
+def coming_half(scratch: str) -> Half | None:
+    """What a file like `.debug.bin.x7Yq` or `debug.bin.part` will be once it has arrived."""
+    return half(scratch.rpartition(".")[0])
+
+
 def look(folder: str, name: str) -> list[File]:
     """The regular files of an entry. Links are not followed, so nothing outside is ever sent."""
     path = os.path.join(folder, name)

@@ -61,8 +61,8 @@ class Watcher:
         self._gone = dict.fromkeys(name for name in state.sizes() if name != _SEED)
         self._sweep: list[str] = []
         self._listed: object = None
-        self._list_at_s = self._writers_at_s = self._arriving_s = float("-inf")
-        self._arriving: dict[str, list[File]] = {}
+        self._list_at_s = self._listed_s = self._writers_at_s = float("-inf")
+        self._arriving: dict[str, _Unsent] = {}  # Halves of pairs that still have scratch names.
         self._writers: set[str] = set()
         self._told: dict[str, str] = {}
         self._failed: set[str] = set()
@@ -103,15 +103,18 @@ class Watcher:
                 self._consider(name)
         return None
 
-    def _list(self, *, now: bool = False) -> None:
+    def _list(self) -> None:
         status, start_s = os.stat(self._folder), time.monotonic()
         listed = status.st_ino, status.st_mtime_ns, status.st_ctime_ns
         # A folder's times can lag or be coarse, so it is also listed once in each sweep.
-        if not now and (start_s < self._list_at_s or (listed == self._listed and self._sweep)):
+        if listed == self._listed and (self._sweep or start_s < self._list_at_s):
+            self._listed_s = start_s
+            return
+        if start_s < self._list_at_s:
             return
         names = set(os.listdir(self._folder))
         new, vanished = names - self._names, self._names - names
-        self._names, self._listed = names, listed
+        self._names, self._listed, self._listed_s = names, listed, start_s
         self._list_at_s = start_s + 20 * (time.monotonic() - start_s)
         for name in new:
             self._gone.pop(name, None)
@@ -158,11 +161,10 @@ class Watcher:
         return None
 
     def _look_at_scratch(self, name: str) -> None:
-        """The other half of a pair may be arriving as `.debug.bin.x7Yq` or `debug.bin.part`."""
-        if ".bin" in name or ".etd" in name:
-            files = entries.look(self._folder, name)
-            if files != self._arriving.get(name):
-                self._arriving[name], self._arriving_s = files, time.monotonic()
+        if entries.coming_half(name):
+            files, now_s = entries.look(self._folder, name), time.monotonic()
+            if name not in self._arriving or self._arriving[name].files != files:
+                self._arriving[name] = _Unsent(files, now_s, now_s)
 
     def _was_sent(self, name: str, files: list[File]) -> bool:
         if (unsent := self._unsent.get(name)) and unsent.files == files:
@@ -203,32 +205,28 @@ class Watcher:
         group = {name: self._unsent[name].files for name in names}
         files = [file for name in names for file in group[name]]
         try:
-            if _seems_partial(files):
-                for scratch in list(self._arriving):
-                    self._look(scratch)
-                unsent = [self._unsent[name] for name in names]
-                since_s = max(self._arriving_s, *(entry.since_s for entry in unsent))
-                if min(entry.seen_s for entry in unsent) - since_s < self._rules.pair_wait_s:
-                    return
-                # In a large folder the last listing can be too old to show the other half.
-                if self._list_at_s > time.monotonic() + _ROUND_S and self._listed_more():
-                    return
+            if _seems_partial(files) and self._waited_s(names) < self._rules.pair_wait_s:
+                return
             self._push(group, files)
-        except NoProgressError:
+        except (NoProgressError, BrokenPipeError):
             raise
         except _Changed:
             for name in names:
                 self._look(name)
-        except BrokenPipeError:
-            raise
         except (OSError, UnfitError) as error:
             self._fail(names, error)
 
-    def _listed_more(self) -> bool:
-        status, before = os.stat(self._folder), self._names
-        if self._listed != (status.st_ino, status.st_mtime_ns, status.st_ctime_ns):
-            self._list(now=True)
-        return before is not self._names and any(map(half, self._names - before))
+    def _waited_s(self, names: list[str]) -> float:
+        """For how long the folder is known to have shown no sign of the rest of these entries."""
+        unsent = [self._unsent[name] for name in names]
+        since_s = max(entry.since_s for entry in unsent)
+        if mine := half(names[0]):
+            for scratch in list(self._arriving):
+                coming = entries.coming_half(scratch)
+                if coming and coming.words in (mine.words, ()):
+                    self._look(scratch)
+                    since_s = max(since_s, self._arriving[scratch].since_s)
+        return max(0, min(self._listed_s, *(entry.seen_s for entry in unsent)) - since_s)
 
     def _partner(self, name: str) -> str | None:
         """The unsent file that completes this one. A half that was sent belongs to another run."""

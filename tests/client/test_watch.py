@@ -202,6 +202,20 @@ def test_each_dump_gets_its_own_buffer_and_never_an_earlier_runs(watching, box):
         assert turn() == [{"run1.etdp": b"profile only"}]
 
 
+def test_a_lone_dump_goes_in_the_end_but_not_while_its_buffer_is_arriving(watching, box):
+    def copy_more():
+        with (box / ".run1_debug.bin.x7Yq").open("ab") as file:
+            file.write(b"b")
+        return turn()
+
+    put(box, {"run1.etdp": b"1", "run2.etdp": b"2"})
+    with watching(pair_wait_s=0.05) as turn:
+        assert wait_for(copy_more) == [{"run2.etdp": b"2"}]
+        assert copy_more() == []
+        (box / ".run1_debug.bin.x7Yq").rename(box / "run1_debug.bin")
+        assert [list(trace) for trace in turn()] == [["run1.etdp", "run1_debug.bin"]]
+
+
 def test_a_folder_waits_for_the_rest_of_its_dump(watching, box):
     dump = (100).to_bytes(4, "little") + b"....ED00" + bytes(92)
     with watching(pair_wait_s=3600) as turn:
