@@ -28,6 +28,7 @@ TOUR = (
     Capture("speed_slow", "phone-1", {"model": "convnet", "build": "104"}),
     Capture("xnnpack", "phone-2", {"model": "mlp-xnnpack", "build": "101"}),
     Capture("pipeline", "trainer", {"schedule": "Interleaved1F1B"}),
+    Capture("plan", "trainer", {"schedule": "InterleavedZeroBubble"}),
 )
 
 # One model on two boards over six builds, with a regression in the fourth.

@@ -8,6 +8,7 @@ import numpy as np
 
 from collector.analysis.comparison import compare
 from collector.analysis.etdump import ETDump, read_etdump
+from collector.analysis.etdump.labels import is_named
 from collector.analysis.etdump.locate import find_dumps
 from collector.analysis.export import write_perfetto
 from collector.analysis.schedule import draw, looks_like_schedule
@@ -51,11 +52,10 @@ def _analysis(sources: list[Source], options: Options) -> Row:
 
 def _dump_view(dump: ETDump, options: Options) -> Row:
     summary = summarize(dump)
-    latency = _latency(dump, summary)
     del summary["labels"], summary["run_details"]
     return summary | {
         "kind": "etdump",
-        "latency": latency,
+        "latency": _latency(dump),
         "operators_by_name": summarize(dump, by="name")["operators"],
         "timeline": dump_tracks(dump, options["first"] or 0),
     }
@@ -97,7 +97,7 @@ def _latencies(sources: list[Source], options: Options) -> list[Row]:
     for source in sources:
         try:
             (dump,) = _dumps([source], options)
-            if not (latency := _latency(dump, summarize(dump, by="name"))):
+            if not (latency := _latency(dump)):
                 raise NotFoundError("it has no timed inference")
             rows.append(latency)
         except (TracesinkError, MemoryError) as error:
@@ -106,20 +106,17 @@ def _latencies(sources: list[Source], options: Options) -> list[Row]:
     return rows
 
 
-def _latency(dump: ETDump, summary: Row) -> Row | None:
+def _latency(dump: ETDump) -> Row | None:
     """Of `Method::execute`; failing that, of the runs that timed anything but a method's load."""
-    for method in summary["methods"]:
-        if method["name"] == "Method::execute":
-            count, median, p90 = method["count"], method["median_ticks"], method["p90_ticks"]
-            break
-    else:
-        runs = [run for run in summary["run_details"] if run["counts"]["profile"]]
-        ticks = [run["ticks"] for run in runs if run["name"] != "Default"]
-        if not ticks:
-            return None
-        count, (median, p90) = len(ticks), np.quantile(ticks, (0.5, 0.9)).tolist()
-    rate = dump.ticks_per_second
-    return {"count": count, "median_s": median / rate, "p90_s": p90 / rate}
+    ticks = dump.timing.ticks[is_named(dump.strings, "Method::execute")[dump.timing.label]]
+    if not len(ticks):
+        runs = [run for run in summarize(dump)["run_details"] if run["counts"]["profile"]]
+        ticks = np.array([run["ticks"] for run in runs if run["name"] != "Default"], float)
+    if not len(ticks):
+        return None
+    seconds = ticks / dump.ticks_per_second
+    low, median, high, p90 = np.quantile(seconds, (0.25, 0.5, 0.75, 0.9)).tolist()
+    return {"count": len(ticks), "median_s": median, "p90_s": p90, "spread_s": high - low}
 
 
 def _perfetto(sources: list[Source], options: Options, output: BinaryIO) -> None:

@@ -22,7 +22,7 @@ export function linearScale(most, unit = 1) {
 }
 
 export function logScale(least, most) {
-  const low = Math.ceil(Math.log10(least)) - 1;
+  const low = Math.floor(Math.log10(least) - 0.5); // So that the least still has a height.
   const stride = Math.ceil((Math.max(Math.log10(most), low + 1) - low) / 5);
   const steps = Math.max(1, Math.ceil((Math.log10(most) - low) / stride));
   return {

@@ -15,7 +15,7 @@ const TONES = { slower: "bad", faster: "good" };
 export async function show(main, query) {
   const names = SIDES.map((side) => query.get(side)?.trim());
   const [atol, rtol, dumps] = [query.get("atol"), query.get("rtol"), query.getAll("dump")];
-  const id = (name, value) => h("input", { name, value, required: true, placeholder: "trace id, or latest", class: "id" });
+  const id = (name, value) => h("input", { name, value, required: true, placeholder: "trace id, or latest", class: "id", size: 32 });
   const tolerance = (name, value) => h("input", { name, value, placeholder: "0", size: 8 });
   const go = submit("Compare");
   const swapped = { baseline: names[1], candidate: names[0], atol, rtol, dump: [...dumps].reverse() };
@@ -68,7 +68,7 @@ function findings(result) {
 }
 
 function difference(row) {
-  if (row.reason === "values") return `${plural(row.differing, "element")}, off by up to ${number(row.max_abs_diff)}`;
+  if (row.reason === "values") return `${plural(row.differing, "element")}, error ${number(row.max_abs_diff)}`;
   const sides = row.reason === "shape" ? row.sizes.map((sizes) => `[${sizes}]`) : row.dtype;
   return `${row.reason} ${sides.join(" → ")}`;
 }
@@ -124,6 +124,10 @@ function errorBars(values, { x, y, top, bottom, width }) {
       class: `bar ${unbounded(row) ? "alarm" : row.differs ? "c1" : "neutral"}`,
       x: x((index + each / 2) / values.length) - thick / 2, y: tip, width: thick, height: bottom - tip,
     }, svg("title", {}, `${place(row)}, ${operatorName(row.operator)}: error ${number(row.max_abs_diff)}, ${row.new_inf} new Inf, ${row.new_nan} new NaN`)));
+    if (unbounded(row) && thick >= 28) {
+      const at = { x: x((index + 0.5) / values.length), y: top + 16, "text-anchor": "middle" };
+      bars.push(svg("text", { class: "on-bar", ...at }, row.new_nan ? "NaN" : row.new_inf ? "Inf" : "≠"));
+    }
   }
   return bars;
 }

@@ -41,7 +41,7 @@ function figures({ bytes_per_second, connected_devices, devices, pool, disk }, s
   const used = pool.used_bytes / pool.bytes;
   let outlook = `ingest stops at ${size(disk.min_free_bytes)} free`;
   if (disk.bounded_by_retention) outlook = "retention keeps it from filling";
-  else if (disk.seconds_left) outlook = `full in ${lasting(disk.seconds_left)} at this rate`;
+  else if (disk.seconds_left) outlook = `full in ${lasting(disk.seconds_left)} at the recent rate`;
   return [
     tile("Ingest", rate(bytes_per_second), "over the last 3 seconds"),
     tile("Devices", count(connected_devices), held ? badge(`${count(held)} held back`, "warn") : "none held back"),
@@ -59,11 +59,12 @@ function overTime(history) {
     .map(([time, value]) => [1 - (now - time) / (60 * minutes), value])
     .filter(([share]) => share >= 0);
   const most = Math.max(1024, ...points.map(([, value]) => value));
-  const ago = (seconds) => (minutes > 2 ? `−${seconds / 60} min` : `−${seconds} s`);
+  const parts = minutes > 2 ? 5 : 6;
+  const ago = (n) => (minutes > 2 ? `−${(minutes * n) / parts} min` : `−${(60 * minutes * n) / parts} s`);
   return {
     scale: linearScale(most, 1024 ** Math.floor(Math.log2(most) / 10)),
     tickText: rate,
-    labels: [5, 4, 3, 2, 1, 0].map((n) => [1 - n / 5, n ? ago(12 * minutes * n) : "now"]),
+    labels: Array.from({ length: parts + 1 }, (_, n) => [n / parts, n < parts ? ago(parts - n) : "now"]),
     marks({ x, y }) {
       if (!points.length) return [];
       const line = points.map(([share, value]) => `${x(share)},${y(value)}`).join(" ");

@@ -9,7 +9,7 @@ import { deviceLink, diffUrl, traceLink, welcome } from "./parts.js";
 const LISTED_TRACES = 1000;
 const CHARTED_TRACES = 300;
 const BATCH_TRACES = 20;
-const SLOWDOWN = 1.1;
+const SLOWDOWN = 0.1;
 const MIN_INFERENCES = 5;
 
 export async function show(main, query) {
@@ -34,7 +34,7 @@ export async function show(main, query) {
   const unread = traces.filter((trace) => trace.problem);
   const { builds, series } = arrange(traces.filter((trace) => !trace.problem).reverse(), by);
   return add(main,
-    builds.length > 0 && [latencyChart(builds, series, by), pointTable(series, by)],
+    builds.length > 0 && [latencyChart(builds, series, by), pointTable(series)],
     next && muted(`These are the newest ${CHARTED_TRACES} traces.`),
     unread.length > 0 && card("Left out", null,
       table([["Trace", (trace) => traceLink(trace.id)], ["Why", (trace) => trace.problem]], unread, 5)));
@@ -82,9 +82,10 @@ function arrange(traces, by) {
   return { builds, series };
 }
 
+// The rule by which a comparison calls a method slower, so that the two views agree.
 const regressed = (before, after) =>
   Math.min(before.count, after.count) >= MIN_INFERENCES &&
-  after.median_s > Math.max(SLOWDOWN * before.median_s, before.p90_s);
+  after.median_s - before.median_s > Math.max(SLOWDOWN * before.median_s, before.spread_s + after.spread_s);
 
 const target = (point) => (point.previous ? diffUrl(point.previous.id, point.id) : `/traces/${point.id}`);
 
@@ -114,11 +115,11 @@ function latencyChart(builds, series, by) {
     legend([...series.map(({ device, colour }) => [device, colour]), ["regression", "ring"]]));
 }
 
-function pointTable(series, by) {
+function pointTable(series) {
   const points = series.flatMap(({ points }) => points)
     .sort((a, b) => Boolean(b.regressed) - Boolean(a.regressed) || b.place - a.place);
   return card("Builds", h("span", { class: "muted" }, "regressions first, then the newest"), table([
-    [by.replace(/^>+/, ""), (point) => point.build, (point) => point.place],
+    ["Build", (point) => point.build, (point) => point.place],
     ["Device", (point) => deviceLink(point.device), (point) => point.device],
     ["Trace", (point) => [traceLink(point.id), point.traces > 1 && ` (middle of ${point.traces})`]],
     [">Inferences", (point) => count(point.count)],

@@ -11,6 +11,10 @@ import { bytesUrl, diffUrl, downloadLink, traceFacts } from "./parts.js";
 import { timeline } from "./timeline.js";
 
 const BINARY = /\.(etdp|etdump|bin|pte|ptd|gz|zst|zip|npz|npy|pt|png|jpe?g)$/i;
+const ACTIONS = [
+  ["forward (F)", 0], ["backward (B)", 1], ["input gradient (I)", 3], ["weight gradient (W)", 2],
+  ["overlapped", 4], ["transfers and sharding", -1],
+];
 
 export async function show(main, query, name) {
   const trace = await getTrace(name);
@@ -110,7 +114,8 @@ function operators(view) {
   const holder = h("div", {}, table(columns, view.operators));
   const onchange = ({ target }) => holder.replaceChildren(
     target.checked ? table(columns.slice(1), view.operators_by_name) : table(columns, view.operators));
-  return card("Operators", h("label", {}, h("input", { type: "checkbox", onchange }), " Group by name"), holder);
+  return card("Operators", h("label", {}, h("input", { type: "checkbox", onchange }), " Group by name"), holder,
+    muted("A row counts only the time outside the rows nested in it, so the shares add up to 100%."));
 }
 
 function scheduleView(view, order) {
@@ -126,8 +131,8 @@ function scheduleView(view, order) {
       : `As measured: step ${view.step} of ${view.steps}, from ${plural(order.trace.length, "trace")}.`),
     notes(view.notes),
     timeline(view.timeline),
-    legend([["forward (F)", "c0"], ["backward (B)", "c1"], ["input gradient (I)", "c3"],
-      ["weight gradient (W)", "c2"], ["overlapped", "c4"], ["transfers and sharding", "neutral"]]));
+    legend(ACTIONS.filter(([, colour]) => view.timeline.kinds.some((kind) => kind.colour === colour))
+      .map(([text, colour]) => [text, colour < 0 ? "neutral" : `c${colour}`])));
 }
 
 // A plain link would save the daemon's refusal as if it were the export.
