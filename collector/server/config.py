@@ -114,6 +114,8 @@ def _name(key: str) -> str:
 def _syntax_fix(text: str, complaint: str) -> str:
     number = re.search(r"at line (\d+)", complaint)
     line = text.split("\n")[int(number[1]) - 1 if number else -1][:200]
+    if hidden := [c for c in line.rstrip("\r") if not c.isprintable() and c != "\t"]:
+        return f"remove the invisible character {hidden[0]!r} from that line"
     setting = re.match(r"\s*([\w-]+)[\s=:]*([^#]*)", line)
     if setting and "overwrite" in complaint:
         return f"{setting[1]} is set twice, so remove one"

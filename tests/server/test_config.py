@@ -61,6 +61,7 @@ def saved(tmp_path):
         ('tls-key = "key.pem"', ["tls-key", "set tls-cert"]),
         ('tls-cert = "cert.pem"', ["tls://host:port"]),
         ("\nsegment-size = 64MiB # big", ["line 2", 'write segment-size = "64MiB"']),
+        ('max-age =\xa0"7d"', ["line 1", "invisible character '\\xa0'"]),
         ("max-age: 7d", ['write max-age = "7d"']),
         ("max-age = \u201c7d\u201d", ['write max-age = "7d"']),
         ('max-age = "1d"\nmax-age = "2d"\n', ["max-age is set twice"]),

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import shutil
 import signal
 import sys
 
@@ -105,3 +106,19 @@ def test_a_hook_that_hangs_holds_up_neither_ingest_nor_a_stop_and_runs_again(tmp
         push(daemon.address)
         daemon.restart()
         wait_for(lambda: runs.read_text() == first * 2)
+
+
+def test_the_segments_of_a_running_store_are_a_whole_backup(tmp_path):
+    backup = tmp_path / "backup"
+    backup.mkdir()
+    with Daemon(tmp_path / "store", "--compress", "off") as daemon:
+        kept, removed = push(daemon.address, TEXT), push(daemon.address)
+        tracesink("rotate", "--store", daemon.store)
+        tracesink("keep", kept, "--store", daemon.store)
+        tracesink("rm", removed, "--store", daemon.store)
+        for segment in daemon.store.glob("*.seg"):
+            shutil.copy(segment, backup)
+    tracesink("verify", "--store", backup)
+    with Daemon(backup) as restored:
+        assert [(trace.id, trace.kept) for trace in restored.traces()] == [(kept, True)]
+        assert restored.read(kept, "data") == TEXT

@@ -97,7 +97,7 @@ def test_logrotate_moves_the_log_and_the_daemon_goes_on_in_a_new_one(units, tmp_
 HOOK = """
 import mmap, os, shutil, socket, sys
 for forbidden in (
-    lambda: os.nice(1),
+    lambda: os.sched_setaffinity(0, os.sched_getaffinity(0)),
     lambda: socket.socket(socket.AF_NETLINK, socket.SOCK_RAW),
     lambda: mmap.mmap(-1, 4096, prot=mmap.PROT_WRITE | mmap.PROT_EXEC),
     lambda: open(sys.argv[1] + "/../outside", "w"),
@@ -107,6 +107,7 @@ for forbidden in (
     except OSError:
         continue
     sys.exit("not confined")
+os.nice(1)
 shutil.copy(sys.argv[2], sys.argv[1])
 """
 
@@ -126,6 +127,7 @@ def test_the_daemon_does_its_work_under_the_units_confinement(units, tmp_path):
     hook = shlex.join([sys.executable, "-c", HOOK, str(state)])
     flags = [*tls.flags, "--segment-hook", hook, "--listen", f"unix:{state}/in.sock"]
     where = {"listen": "tls://127.0.0.1:0", "http": "localhost:0", "command": command}
+    where["env"] = os.environ | {"TMPDIR": str(state)}  # For PrivateTmp.
     with Daemon(state / "store", *flags, **where) as daemon:
         trace = push(daemon.address, b"line\n" * 100_000, ssl_context=tls.context)
         push(f"unix:{state}/in.sock")
@@ -135,6 +137,9 @@ def test_the_daemon_does_its_work_under_the_units_confinement(units, tmp_path):
         answer = fetch(daemon.url, f"/api/v1/traces/{trace}/bytes?stream=data")
         assert answer.body == b"line\n" * 100_000
         assert b"process_open_fds" in fetch(daemon.url, "/metrics").body
-        assert fetch(daemon.url, "/").status < 500
+        sample = needs.ROOT / "collector/demo/samples/nan_good"
+        tracesink("push", sample, "--to", f"unix:{state}/in.sock")
+        for job in ("analysis", "perfetto"):
+            assert fetch(daemon.url, f"/ui/{job}?trace=latest").status == 200
     assert not re.search("warning|error", daemon.log())
     assert {path.stat().st_mode & 0o077 for path in daemon.store.glob("*.seg*")} == {0o040}
