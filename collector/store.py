@@ -36,6 +36,10 @@ def open_store(
         from collector.client.remote import RemoteStore
 
         return RemoteStore(text, token, ssl_context)
+    if text.lower().startswith("s3://"):
+        from sinks.store.archive.fleet import FleetStore
+
+        return FleetStore(text)
     from sinks.store.reader import FolderStore
 
     return FolderStore(Path(text))

@@ -1,6 +1,7 @@
 """Show the store and, if a daemon runs, who is connected, who is held back, and the disk."""
 
 import argparse
+import time
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +36,10 @@ def run(args: argparse.Namespace) -> int:
     _line("store", location)
     size = format_size(status["bytes"])
     _line("holds", f"{status['traces']} traces in {status['segments']} segments{gone}, {size}")
+    if archived := status.get("archived_segments"):
+        _line("", f"and {archived} segments that are only in the archive")
+    if collectors := status.get("collectors"):
+        _print_collectors(collectors)
     if status["daemon"]:
         _print_daemon(status["daemon"])
     elif absent:
@@ -44,6 +49,32 @@ def run(args: argparse.Namespace) -> int:
 
 def _line(label: str, text: str) -> None:
     print_line(f"{label:<9}{text}")
+
+
+def _print_collectors(collectors: list[dict[str, Any]]) -> None:
+    print()
+    print_table(
+        ["COLLECTOR", ">TRACES", ">SEGMENTS", ">SIZE", "ARCHIVED UP TO"],
+        (
+            [c["store_id"], c["traces"], c["segments"], format_size(c["bytes"]), _when(c)]
+            for c in collectors
+        ),
+    )
+
+
+def _when(collector: dict[str, Any]) -> str:
+    seconds = collector["newest_ns"] // 10**9
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(seconds)) if seconds else "-"
+
+
+def _print_archive(archive: dict[str, Any]) -> None:
+    backlog = "every closed segment is archived"
+    if waiting := archive["waiting_segments"]:
+        size, lag = format_size(archive["waiting_bytes"]), format_duration(archive["lag_seconds"])
+        backlog = f"{waiting} segments wait, {size}, the oldest for {lag}"
+    _line("archive", f"{archive['url']}: {backlog}")
+    if archive["problem"]:
+        _line("PROBLEM", f"archiving fails: {archive['problem']}")
 
 
 def _print_daemon(daemon: dict[str, Any]) -> None:
@@ -63,6 +94,8 @@ def _print_daemon(daemon: dict[str, Any]) -> None:
     elif disk["seconds_left"] is not None:
         outlook = f"full in about {format_duration(disk['seconds_left'])} at the recent rate"
     _line("disk", f"{format_size(disk['free_bytes'])} free; {outlook}")
+    if daemon.get("archive"):
+        _print_archive(daemon["archive"])
     if devices := daemon["devices"][:_LISTED_DEVICES]:
         print()
         print_table(

@@ -1,6 +1,7 @@
 """Read every block of a store, and name each damaged one with the traces that it touches.
 
 It exits 1 if it finds damage. It changes nothing, and may run beside the daemon.
+Given a folder it downloads nothing; given s3://bucket/prefix, the whole archive.
 """
 
 import argparse
@@ -11,6 +12,8 @@ from collector.cli._output import print_json, print_line
 from collector.cli._progress import progress
 from collector.units import format_size
 from sinks.errors import TracesinkError
+from sinks.store.archive.bucket import is_s3_url
+from sinks.store.archive.fleet import FleetStore
 from sinks.store.reader import CatalogStore
 from sinks.store.verify import verify
 
@@ -23,12 +26,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    with _stores.open_store(args) as store:
-        if not isinstance(store, CatalogStore):
+    location = _stores.store_location(args)
+    opened = FleetStore(location, whole=True) if is_s3_url(location) else _stores.open_store(args)
+    with opened as store:
+        if not isinstance(store, CatalogStore | FleetStore):
             raise TracesinkError("verify reads a store's folder; run it on the daemon's host")
         status = store.status()
+        parts = store.collectors if isinstance(store, FleetStore) else [store]
         with progress("verifying", status["bytes"]) as advance:
-            findings = list(verify(store, advance))
+            findings = [finding for part in parts for finding in verify(part, advance)]
     if args.json:
         checked = {key: status[key] for key in ("segments", "bytes")}
         print_json(checked | {"findings": list(map(dataclasses.asdict, findings))})
@@ -43,4 +49,6 @@ def run(args: argparse.Namespace) -> int:
             print(f"  and {len(finding.traces) - _NAMED_TRACES} more, which --json lists")
     verdict = f"{len(findings)} problems" if findings else "no damage"
     print(f"checked {status['segments']} segments, {format_size(status['bytes'])}: {verdict}")
+    if archived := status.get("archived_segments"):
+        print(f"{archived} more are only in the archive; check those with --store s3://...")
     return 1 if findings else 0

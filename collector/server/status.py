@@ -4,6 +4,7 @@ import os
 from typing import Any
 
 from collector import __version__
+from collector.server.archiver import archive_status
 from collector.server.hub import Hub
 from collector.wire.errors import HOLD_REASONS
 
@@ -34,6 +35,7 @@ def daemon_status(hub: Hub) -> dict[str, Any]:
         "pool": {"bytes": hub.settings.memory, "used_bytes": hub.pool_used_bytes},
         "disk": {"free_bytes": hub.free_bytes, "min_free_bytes": hub.min_free_bytes}
         | _outlook(hub, _mean(rates)),
+        "archive": archive_status(hub),
     }
 
 
@@ -45,6 +47,9 @@ def _outlook(hub: Hub, bytes_per_second: float) -> dict[str, Any]:
     """How long the disk lasts at the rate of the last ten minutes, before any compression."""
     settings, room = hub.settings, max(0, hub.free_bytes - hub.min_free_bytes)
     ceilings = [settings.max_store_size, settings.max_age and settings.max_age * bytes_per_second]
+    archive = archive_status(hub)
+    if archive and archive["problem"]:
+        ceilings.pop()  # Age removes nothing that still has to be archived.
     bounded = any(c is not None and c <= room + hub.store_bytes for c in ceilings)
     seconds_left = round(room / bytes_per_second) if bytes_per_second and not bounded else None
     return {"bounded_by_retention": bounded, "seconds_left": seconds_left}

@@ -1,4 +1,4 @@
-"""The background work on closed segments: compress, run the hook, and enforce retention."""
+"""The background work on closed segments: compress, run the hook, archive, and retain."""
 
 import asyncio
 import logging
@@ -7,14 +7,17 @@ import subprocess
 import threading
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
+from collector.server.archiver import Archiver
 from collector.server.hub import Hub
 from collector.server.settings import Settings
 from sinks import disk
 from sinks.errors import TracesinkError
 from sinks.store import files, packed
+from sinks.store.archive import evicted
+from sinks.store.archive.shelf import Shelf
 from sinks.store.catalog import Catalog, SegmentRow, Stage
 from sinks.store.log import LogOptions
 from sinks.store.retention import Policy, Retention
@@ -27,6 +30,7 @@ _HOOK_TIMEOUT_S = 600.0
 _BUSY_BYTES_PER_SECOND = 32 * 1024 * 1024
 _REST_FOR_WORK = 19  # While ingest is busy, compression takes a twentieth of a core.
 _MAX_SEGMENTS_BEHIND = 8
+_RECALLING = "the catalog is being rebuilt from the indexes of archived segments"
 
 
 def log_options(settings: Settings) -> LogOptions:
@@ -38,6 +42,8 @@ def log_options(settings: Settings) -> LogOptions:
 
 def retention_policy(settings: Settings) -> Policy:
     stage = Stage.HANDED_OVER if settings.segment_hook else Stage.CLOSED
+    if settings.archive:
+        stage = Stage.ARCHIVED
     return Policy(settings.max_store_size, settings.max_age, stage)
 
 
@@ -54,7 +60,18 @@ class Upkeep:
         self._writer = writer
         self._stopped = threading.Event()
         self._bells: list[asyncio.Event] = []
+        self._archiver = None
+        if hub.settings.archive:
+            self._archiver = Archiver(hub, writer, self.retention, self.wake)
+        if Shelf.of_store(writer.folder).folder.exists():
+            # A sender might otherwise resume a trace that the catalog does not know yet.
+            with closing(Catalog.open(writer.folder / files.CATALOG)) as catalog:
+                if not evicted.is_recalled(catalog):
+                    hub.over_quota = _RECALLING
         self._tasks = [asyncio.create_task(self._repeat(j)) for j in (self._retain, self._finish)]
+        if self._archiver:
+            self._bells.append(self._archiver.bell)
+            self._tasks.append(asyncio.create_task(self._archiver.run()))
         writer.log.on_closed = self.wake
 
     def reconfigure(self) -> None:
@@ -88,6 +105,12 @@ class Upkeep:
                     await bell.wait()
 
     async def _retain(self) -> None:
+        await self.retention.recall()
+        if self._hub.over_quota == _RECALLING:
+            self._hub.over_quota = None
+            self._hub.gate.open()
+        if self._archiver:
+            await self._archiver.measure()  # Also while an upload hangs, or waits to be retried.
         async with self.retention.changing:
             await self._notice_changes_by_hand()
         self._hub.metrics.removed_segments.inc(await self.retention.enforce())

@@ -9,6 +9,9 @@ from typing import Any, TypeVar
 
 from sinks.errors import NotFoundError, TracesinkError
 from sinks.store import files, lock, recovery, streams
+from sinks.store.archive import evicted
+from sinks.store.archive.layout import ExpiredError
+from sinks.store.archive.shelf import Shelf
 from sinks.store.base import Store
 from sinks.store.catalog import Catalog, SegmentRow, is_damage
 from sinks.store.chunk import Position, reaches
@@ -36,6 +39,14 @@ class CatalogStore(Store):
 
     @abstractmethod
     def has_segment(self, segment: SegmentRow) -> bool: ...
+
+    def open_to_verify(self, segment: SegmentRow) -> SegmentFile:
+        """As `open_segment`, but with no byte taken from a cache."""
+        return self.open_segment(segment)
+
+    def is_only_archived(self, segment: SegmentRow) -> bool:
+        """Whether the segment has left this store for its archive."""
+        return False
 
     def is_being_written(self) -> bool:
         return False
@@ -130,7 +141,7 @@ class CatalogStore(Store):
             if row is None or row.removed:
                 raise NotFoundError(f"trace {trace.id} has been removed")
             number = next(s.number for s in self.catalog.streams(row) if _name(s) == stream)
-            return row, self.catalog.extents(row, number)
+            return row, evicted.without_spare_copies(self.catalog.extents(row, number))
 
         def opener(segment: SegmentRow) -> Segment:
             try:
@@ -147,7 +158,9 @@ class CatalogStore(Store):
             try:
                 yield from cursor.advance([e for e in extents if e[1][0] not in vanished], opener)
                 return
-            except FileNotFoundError:
+            except FileNotFoundError as error:
+                if isinstance(error, ExpiredError):
+                    vanished.add(error.segment.number)
                 if len(vanished) == known:
                     raise
                 # Retention may have removed the trace, trimmed it, or copied it forward.
@@ -155,7 +168,8 @@ class CatalogStore(Store):
 
     def status(self) -> dict[str, Any]:
         def count() -> dict[str, Any]:
-            segments = self.catalog.segments()
+            known = self.catalog.segments()
+            segments = [segment for segment in known if not self.is_only_archived(segment)]
             here = [segment for segment in segments if self.has_segment(segment)]
             traces = self.catalog.value("SELECT count(*) FROM traces")
             removed = self.catalog.value("SELECT count(*) FROM traces WHERE removed")
@@ -164,6 +178,7 @@ class CatalogStore(Store):
                 "bytes": sum(segment.disk_bytes for segment in here),
                 "traces": traces - removed,
                 "gone_segments": len(segments) - len(here),
+                "archived_segments": len(known) - len(segments),
             }
 
         return self.query(count)
@@ -182,6 +197,7 @@ class FolderStore(CatalogStore):
             raise NotFoundError(
                 f"there is no store at {path}; name one with --store, or start 'tracesink serve'"
             )
+        self.shelf = Shelf.of_store(self.folder)
         self._seen = self._situation()
         self.catalog = self._open_catalog()
 
@@ -201,15 +217,26 @@ class FolderStore(CatalogStore):
         try:
             if not self._only:
                 catalog = Catalog.open(self.folder / files.CATALOG)
-                if self.is_being_written() or not recovery.unindexed(catalog, self._segments()):
+                if self._is_current(catalog):
                     return catalog
         except sqlite3.DatabaseError:
             pass
         try:
-            return recovery.private_catalog(self.folder, self._segments(), catalog)
+            return self._private_catalog(catalog)
         finally:
             if catalog:
                 catalog.close()
+
+    def _is_current(self, catalog: Catalog) -> bool:
+        if self.is_being_written():
+            return evicted.is_recalled(catalog) or not self.shelf.unknown_to(catalog)
+        return not (recovery.unindexed(catalog, self._segments()) or self.shelf.unknown_to(catalog))
+
+    def _private_catalog(self, base: Catalog | None) -> Catalog:
+        catalog = recovery.private_catalog(self.folder, self._segments(), base)
+        for segment in [] if self._only else self.shelf.unknown_to(catalog):
+            self.shelf.recall(catalog, segment)
+        return catalog
 
     def query(self, job: Callable[[], T]) -> T:
         if (situation := self._situation()) != self._seen:
@@ -223,14 +250,25 @@ class FolderStore(CatalogStore):
                     f"cannot read the catalog of {self.folder}: {error}"
                 ) from error
         self.catalog.close()
-        self.catalog = recovery.private_catalog(self.folder, self._segments(), None)
+        self.catalog = self._private_catalog(None)
         return super().query(job)
 
     def open_segment(self, segment: SegmentRow) -> SegmentFile:
+        try:
+            return files.open_segment(self.folder, segment.id)
+        except FileNotFoundError:
+            return self.shelf.open(segment.id)
+
+    def open_to_verify(self, segment: SegmentRow) -> SegmentFile:
         return files.open_segment(self.folder, segment.id)
 
     def has_segment(self, segment: SegmentRow) -> bool:
-        return files.find_segment(self.folder, segment.id) is not None
+        return files.find_segment(self.folder, segment.id) is not None or segment.id in self.shelf
+
+    def is_only_archived(self, segment: SegmentRow) -> bool:
+        return segment.id in self.shelf and (
+            evicted.is_evicted(segment) or not files.find_segment(self.folder, segment.id)
+        )
 
     def is_being_written(self) -> bool:
         return lock.is_held(self.folder)

@@ -1,6 +1,7 @@
 """Removes and protects traces. Segments leave oldest first, and only after the log says why.
 
-A removal is a later revision of the trace, so it outlives every block that it condemns.
+A removal is a later revision of the trace, so it outlives every block that it condemns. An
+archived segment is only evicted: its file goes, and its traces stay as they are.
 """
 
 import asyncio
@@ -9,10 +10,14 @@ import time
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 
 from sinks import disk
 from sinks.errors import NotFoundError, TracesinkError
 from sinks.store import files, format
+from sinks.store.archive import evicted
+from sinks.store.archive.layout import ExpiredError
+from sinks.store.archive.shelf import Shelf
 from sinks.store.catalog import Catalog, SegmentRow, Stage
 from sinks.store.chunk import Chunk
 from sinks.store.format import Block
@@ -24,17 +29,23 @@ log = logging.getLogger("tracesink")
 
 _MARKS_IN_TURN = 64
 _COPY_BYTES = 1024 * 1024
-_KEPT_BYTES = """SELECT sum(end_offset - offset) FROM extents
-    WHERE NOT skipped AND sequence IN (SELECT sequence FROM traces WHERE kept UNION SELECT ?)"""
+_KEPT_BYTES = """SELECT sum(end_offset - offset) FROM extents JOIN segments ON number = segment
+    WHERE disk_bytes AND NOT skipped
+    AND sequence IN (SELECT sequence FROM traces WHERE kept UNION SELECT ?)"""
+_KEPT_IN = "kept AND sequence IN (SELECT sequence FROM members WHERE segment = ?)"
 
 
 @dataclass(frozen=True)
 class Policy:
-    """`stage` is how far a segment must have come before it may go."""
+    """`stage` is how far a segment must have come before it may go.
+
+    `remembered_bytes` bounds what the catalog and the shelf hold about evicted segments.
+    """
 
     max_bytes: int | None = None
     max_age_s: float | None = None
     stage: Stage = Stage.CLOSED
+    remembered_bytes: int = 1024 * 1024 * 1024
 
 
 class Retention:
@@ -45,18 +56,34 @@ class Retention:
         self.changing = asyncio.Lock()
         self._writer = writer
         self._log = writer.log
+        self._shelf = Shelf.of_store(writer.folder)
+        self._recalled = False
         self._first_seen_s: dict[int, float] = {}
 
+    async def recall(self) -> None:
+        """Enters the evicted segments that the catalog lacks, as it does after a rebuild."""
+        if self._recalled:
+            return
+        async with self.changing:
+            for id in await self._log.in_catalog(self._shelf.unknown_to):
+                await self._log.in_catalog(partial(self._shelf.recall, segment=id))
+            await self._log.in_catalog(evicted.note_recalled)
+            self._recalled = True
+
     async def remove(self, id: bytes) -> None:
+        await self.recall()
         async with self.changing:
             self._writer.revise(self._find(id), removed=True, kept=False)
             await self._log.settle()
 
     async def keep(self, id: bytes, kept: bool) -> None:
+        await self.recall()
         async with self.changing:
-            limit, sequence = self.policy.max_bytes, self._find(id).row.sequence
+            limit, row = self.policy.max_bytes, self._find(id).row
+            away = await self._log.in_catalog(lambda c: evicted.only_in_archive(c, row))
             if kept and limit is not None:
-                total = await self._log.in_catalog(lambda c: c.value(_KEPT_BYTES, sequence))
+                total = await self._log.in_catalog(lambda c: c.value(_KEPT_BYTES, row.sequence))
+                total += sum(e.end_offset - e.offset for e, _ in away if not e.skipped)
                 if total > limit // 2:
                     raise TracesinkError(
                         f"keeping trace {id.hex()} would hold {total} bytes, more than half of "
@@ -65,7 +92,12 @@ class Retention:
             trace = self._find(id)
             if kept and trace.evict and not trace.row.sealed:
                 raise TracesinkError(f"trace {id.hex()} is still open; keep it once it has ended")
-            self._writer.revise(trace, kept=kept)
+            for segment in sorted({segment for _, segment in away if kept}):
+                try:
+                    await self._copy_forward(row, segment)
+                except ExpiredError:
+                    raise NotFoundError(f"trace {id.hex()} has expired from the archive") from None
+            self._writer.revise(self._find(id), kept=kept)
             await self._log.settle()
 
     def _find(self, id: bytes) -> LiveTrace:
@@ -78,14 +110,59 @@ class Retention:
         """Drops the oldest segments for as long as the policy asks, and returns how many."""
         if self.policy.max_bytes is None and self.policy.max_age_s is None:
             return 0
-        segments = await self._log.in_catalog(Catalog.segments)
+        await self.recall()
+        known = await self._log.in_catalog(Catalog.segments)
+        segments = [segment for segment in known if not evicted.is_evicted(segment)]
         self._note_ages(segments)
-        for dropped, segment in enumerate(segments):
+        dropped = 0
+        for segment in segments:
             async with self.changing:
+                archived = segment.id in self._shelf
+                if self.policy.stage == Stage.ARCHIVED and not archived:
+                    if segment.disk_bytes:
+                        break
+                    continue  # It was removed by hand, so there is nothing to wait for.
                 if segment.stage < self.policy.stage or not await self._is_due(segment):
-                    return dropped
-                await self._drop(segment)
-        return len(segments)
+                    break
+                if archived:
+                    await self._evict(segment)
+                else:
+                    # Else what it says of earlier traces, such as a removal, would be undone.
+                    await self._forget_through(segment.number)
+                    await self._drop(segment)
+                dropped += 1
+        return dropped
+
+    async def forget_archived(self, expired_through: int) -> None:
+        """Forgets the evicted segments up to this number, and those there is no room for."""
+        await self.recall()
+        budget = self._writer.folder, self.policy.remembered_bytes
+        last = max(expired_through, await asyncio.to_thread(evicted.beyond_budget, *budget))
+        async with self.changing:
+            await self._forget_through(last)
+
+    async def _forget_through(self, last: int) -> None:
+        while (segment := await self._log.in_catalog(_oldest)) and segment.number <= last:
+            if segment.disk_bytes or (segment.number == last and not evicted.is_evicted(segment)):
+                return
+            for row, _ in await self._log.in_catalog(partial(_survivors, segment=segment.number)):
+                await self._room()
+                if (trace := self._writer.find(row.id)) and not trace.row.removed:
+                    self._mark(trace, has_bytes=False)
+            await self._log.settle()
+            await self._log.in_catalog(partial(evicted.forget_oldest, segment=segment.number))
+            await asyncio.to_thread(self._shelf.remove, segment.id)
+            log.info("the store no longer lists archived segment %s", segment.id.name)
+
+    async def _evict(self, segment: SegmentRow) -> None:
+        number = segment.number
+        for row in await self._log.in_catalog(lambda c: c.traces(_KEPT_IN, number)):
+            await self._room()
+            await self._copy_forward(row, segment)
+        await self._log.settle()
+        await self._log.in_catalog(lambda catalog: catalog.advance(number, Stage.ARCHIVED, 0))
+        await asyncio.to_thread(self._unlink, segment)
+        log.info("retention removed segment %s, which is in the archive", segment.id.name)
 
     def _note_ages(self, segments: list[SegmentRow]) -> None:
         now_s, seen = time.monotonic(), self._first_seen_s
@@ -143,6 +220,9 @@ class Retention:
         catalog.drop_oldest(segment.number)
         # Synced first, or after a power cut the segment would look as if removed by hand.
         catalog.db.execute("PRAGMA wal_checkpoint(PASSIVE)")
+        self._unlink(segment)
+
+    def _unlink(self, segment: SegmentRow) -> None:
         disk.remove(files.packed_path(self._writer.folder, segment.id))
         disk.remove(self._writer.folder / segment.id.name)
 
@@ -173,12 +253,16 @@ class Retention:
     def _batches(
         self, row: SegmentRow, extents: list[Extent]
     ) -> Iterator[list[tuple[Block, Chunk]]]:
-        if not extents or not files.find_segment(self._writer.folder, row.id):
+        if extents and files.find_segment(self._writer.folder, row.id):
+            file = files.open_segment(self._writer.folder, row.id)
+        elif extents and row.id in self._shelf:
+            file = self._shelf.open(row.id)
+        else:
             return
         wanted = {extent[:2] for extent in extents}
         start, end = min(e.position for e in extents), max(e.end_position for e in extents)
         batch, size = [], 0
-        with closing(Segment(row.id, files.open_segment(self._writer.folder, row.id))) as segment:
+        with closing(Segment(row.id, file)) as segment:
             for block in segment.blocks(start, end):
                 if not isinstance(block, Block) or block.kind != format.DATA:
                     continue
@@ -189,6 +273,11 @@ class Retention:
                     yield batch
                     batch, size = [], 0
         yield batch
+
+
+def _oldest(catalog: Catalog) -> SegmentRow | None:
+    row = catalog.db.execute("SELECT * FROM segments ORDER BY number LIMIT 1").fetchone()
+    return SegmentRow(*row) if row else None
 
 
 def _survivors(catalog: Catalog, segment: int) -> list[tuple[TraceRow, bool]]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from sinks.errors import NotFoundError
 from sinks.store import files
+from sinks.store.archive.layout import DamagedIndexError
 from sinks.store.catalog import Catalog, SegmentRow, Stage
 from sinks.store.model import Gap, TraceInfo
 from sinks.store.packed import PackedFile
@@ -36,24 +37,27 @@ def verify(store: CatalogStore, on_checked: Callable[[int], None]) -> Iterator[F
         if lost and trace.id not in named:
             yield Finding(f"in stream {lost[0][0]!r}, {lost[0][1]}", traces=(trace.id,))
     if isinstance(store, FolderStore):
+        yield from _check_shelf(store)
         yield from _check_catalog(store)
 
 
 def _check_segment(store: CatalogStore, row: SegmentRow) -> Iterator[Finding]:
     name = row.id.name
     try:
-        file = store.open_segment(row)
+        file = store.open_to_verify(row)
+        with closing(Segment(row.id, file)) as segment:
+            index = segment.index_block() if row.stage > Stage.ACTIVE else None
+            damage = segment.scan(index.end if index else row.bytes).damage
     except FileNotFoundError:
+        if store.is_only_archived(row):
+            return
         # Unless retention has just taken it.
         if members := store.query(lambda: store.catalog.members(row.number)):
             traces = tuple(trace.id.hex() for trace, _ in members if not trace.removed)
             yield Finding("the segment is gone", name, traces=traces)
         return
-    with closing(Segment(row.id, file)) as segment:
-        index = segment.index_block() if row.stage > Stage.ACTIVE else None
-        damage = segment.scan(index.end if index else row.bytes).damage
-        if file.size < row.bytes:
-            damage.append(Damage(file.size, row.bytes))
+    if file.size < row.bytes:
+        damage.append(Damage(file.size, row.bytes))
     for item in damage:
         problem = "the segment is cut short" if item.position >= file.size else "damaged block"
         yield Finding(problem, name, item.position, item.end, _touched(store, row, item))
@@ -89,6 +93,17 @@ def _has_damage(store: CatalogStore, trace: TraceInfo, stream: str, start: int, 
     for _ in store.read(trace, stream, start, end, on_gap=gaps.append):
         pass
     return any(gap.reason == "damaged" for gap in gaps)
+
+
+def _check_shelf(store: FolderStore) -> Iterator[Finding]:
+    for segment in store.shelf.segments():
+        try:
+            store.shelf.get(segment)
+        except FileNotFoundError:
+            continue
+        except DamagedIndexError:
+            cure = f"copy it again from the archive to {store.shelf.folder}"
+            yield Finding(f"the copy of its index is damaged; {cure}", segment.name)
 
 
 def _check_catalog(store: FolderStore) -> Iterator[Finding]:

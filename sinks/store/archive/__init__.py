@@ -1,0 +1,1 @@
+"""The archive: closed segments in an S3 bucket. See `docs/archive.md`."""

@@ -1,0 +1,104 @@
+"""Local copies of archived segments' indexes: a store's own, or a reader's cache of a collector's.
+
+In a store, a segment's index is put here only after its upload is verified. It is the proof that
+retention needs, and what a rebuilt catalog learns the segment from once the file has gone.
+"""
+
+import logging
+import os
+from pathlib import Path
+
+from sinks import disk
+from sinks.store import recovery
+from sinks.store.archive import layout
+from sinks.store.archive.layout import ArchivedIndex, DamagedIndexError
+from sinks.store.catalog import Catalog, SegmentRow, Stage
+from sinks.store.files import SegmentFile
+from sinks.store.format import SegmentId
+from sinks.store.index import SegmentIndex
+from sinks.store.segment import Segment
+
+log = logging.getLogger("tracesink")
+
+_FOLDER = "archived"
+_URLS = "urls"
+
+
+class Shelf:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    @classmethod
+    def of_store(cls, store: Path) -> "Shelf":
+        return cls(store / _FOLDER)
+
+    def path(self, segment: SegmentId) -> Path:
+        return self.folder / layout.index_name(segment)
+
+    def __contains__(self, segment: SegmentId) -> bool:
+        return self.path(segment).exists()
+
+    def segments(self) -> list[SegmentId]:
+        """Oldest first."""
+        names = os.listdir(self.folder) if self.folder.is_dir() else []
+        return sorted(filter(None, map(layout.parse_index_name, names)))
+
+    def get(self, segment: SegmentId) -> ArchivedIndex:
+        return ArchivedIndex.unpack(self.path(segment).read_bytes(), segment)
+
+    def put(self, index: ArchivedIndex) -> None:
+        disk.make_folder(self.folder)
+        disk.replace_contents(self.path(index.id), index.pack())
+
+    def remove(self, segment: SegmentId) -> None:
+        disk.remove(self.path(segment))
+
+    def urls(self) -> list[str]:
+        """Each archive that the store has uploaded to, the latest first."""
+        try:
+            return list(filter(None, (self.folder / _URLS).read_text("utf-8").splitlines()))
+        except FileNotFoundError:
+            return []
+
+    def note_url(self, url: str) -> None:
+        known = self.urls()
+        if known[:1] != [url]:
+            disk.make_folder(self.folder)
+            lines = "".join(f"{line}\n" for line in dict.fromkeys([url, *known]))
+            disk.replace_contents(self.folder / _URLS, lines.encode())
+
+    def open(self, segment: SegmentId) -> SegmentFile:
+        """Raises `FileNotFoundError` if the segment is not archived."""
+        from sinks.store.archive.ranged import open_archived
+
+        return open_archived(self.urls(), self.get(segment))
+
+    def unknown_to(self, catalog: Catalog) -> list[SegmentId]:
+        known = {number for (number,) in catalog.db.execute("SELECT number FROM segments")}
+        return [segment for segment in self.segments() if segment.number not in known]
+
+    def recall(self, catalog: Catalog, segment: SegmentId) -> None:
+        """Enters a segment that has left the disk in a catalog that was rebuilt without it."""
+        try:
+            enter(catalog, self.get(segment), 0)
+        except FileNotFoundError:
+            pass  # It has expired meanwhile.
+        except DamagedIndexError as error:
+            log.warning("%s; copy it again from the archive to %s", error, self.folder)
+
+
+def stored_index(archived: ArchivedIndex) -> SegmentIndex:
+    from sinks.store.archive.ranged import KnownEnd, ObjectFile
+
+    nowhere = ObjectFile([], "", 0, archived.id)
+    file = KnownEnd(nowhere, archived.index_position, archived.ending)
+    index = Segment(archived.id, file).stored_index()
+    if index is None:
+        raise DamagedIndexError(f"the index of archived segment {archived.id.name} is damaged")
+    return index
+
+
+def enter(catalog: Catalog, archived: ArchivedIndex, disk_bytes: int) -> None:
+    index, size = stored_index(archived), archived.index_position + len(archived.ending)
+    row = SegmentRow(*archived.id, size, disk_bytes, index.newest_ns, Stage.ARCHIVED)
+    recovery.enter(catalog, row, index)

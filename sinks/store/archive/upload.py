@@ -1,0 +1,89 @@
+"""Uploads a closed segment and then its index, so that an index always has its segment."""
+
+import io
+import struct
+from contextlib import closing, suppress
+from pathlib import Path
+
+from sinks.store import files
+from sinks.store.archive import layout
+from sinks.store.archive.bucket import Bucket, BucketError
+from sinks.store.archive.layout import ArchivedIndex, DamagedIndexError
+from sinks.store.archive.shelf import Shelf
+from sinks.store.files import LocalFile, SegmentFile
+from sinks.store.format import SegmentId
+from sinks.store.packed import PackedFile
+from sinks.store.segment import Segment, closing_bytes
+
+_SEEK_FOOTER = struct.Struct("<I5x")  # The count of frames; each has 8 bytes in the table.
+
+
+def describe(file: SegmentFile, compressed: bool, store: bytes, id: SegmentId) -> ArchivedIndex:
+    plain = PackedFile(file) if compressed else file
+    table = _seek_table(file) if isinstance(plain, PackedFile) and plain.sound else b""
+    segment = Segment(id, plain)
+    if segment.stored_index() is not None and (block := segment.index_block()):
+        position, ending = block.position, plain.read(block.position, plain.size - block.position)
+    else:
+        # Whatever can still be read of a damaged segment stays readable from the archive.
+        position = plain.size
+        ending = closing_bytes(id, segment.scan(position).index, position)
+    return ArchivedIndex(store, *id, file.size, compressed, table, position, ending)
+
+
+def _seek_table(file: SegmentFile) -> bytes:
+    (frames,) = _SEEK_FOOTER.unpack(file.read(file.size - _SEEK_FOOTER.size, _SEEK_FOOTER.size))
+    length = 8 + 8 * frames + _SEEK_FOOTER.size
+    return file.read(file.size - length, length)
+
+
+def upload(bucket: Bucket, folder: Path, store: bytes, id: SegmentId) -> int:
+    """Archives a segment of the store in `folder`, and returns the bytes sent. Safe to repeat."""
+    path = files.find_segment(folder, id) or folder / id.name
+    with closing(LocalFile(path)) as file:
+        index = describe(file, path.name != id.name, store, id)
+    key, sent = layout.index_key(store.hex(), id), 0
+    there = _already_there(bucket, key, id)
+    # A backup taken while the segment was active holds only its start, under the same name.
+    if there and there.index_position >= index.index_position:
+        index = there
+    else:
+        with path.open("rb") as source:
+            bucket.write(index.segment_key, source)
+        bucket.write(key, io.BytesIO(index.pack()))
+        sent = index.object_bytes
+    shelf = Shelf.of_store(folder)
+    shelf.note_url(bucket.url)
+    shelf.put(index)
+    return sent
+
+
+def _already_there(bucket: Bucket, key: str, id: SegmentId) -> ArchivedIndex | None:
+    if bucket.size(key):
+        with suppress(DamagedIndexError):
+            index = ArchivedIndex.unpack(bucket.read(key), id)
+            if bucket.size(index.segment_key) == index.object_bytes:
+                return index
+    return None
+
+
+def oldest_held(bucket: Bucket, store: str) -> SegmentId | None:
+    """A collector's oldest segment in the bucket. Lifecycle rules expire the oldest first."""
+    keys = bucket.objects(f"{layout.SEGMENTS}{store}/", page=4)
+    return next(filter(None, (SegmentId.parse(key.rpartition("/")[2]) for key, _ in keys)), None)
+
+
+def expired_through(folder: Path) -> int:
+    """The number of the last in the run of oldest archived segments that no archive has, or 0."""
+    shelf, number = Shelf.of_store(folder), 0
+    for id in shelf.segments():
+        try:
+            key = shelf.get(id).segment_key
+            if any(Bucket(url).size(key) is not None for url in shelf.urls()) or not shelf.urls():
+                break
+        except (FileNotFoundError, DamagedIndexError):
+            continue
+        except BucketError:
+            break  # Only a bucket that answers can say that something has expired.
+        number = id.number
+    return number

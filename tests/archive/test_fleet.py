@@ -1,0 +1,234 @@
+"""Archives read as a store: ranges, the index cache, expiry, damage and backups."""
+
+import hashlib
+import io
+import os
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from collector.store import MissingDataError, NotFoundError, TracesinkError, open_store
+from sinks.store import files
+from sinks.store.archive import layout
+from sinks.store.archive.bucket import Bucket, BucketError
+from sinks.store.archive.upload import describe
+from sinks.store.files import LocalFile
+from tests.support.archives import compress_all, noise, read, segment_urls, store_id, upload_all
+from tests.support.cli import tracesink_json
+from tests.support.stores import flip, put, segment_paths, trace_id, writing
+
+pytestmark = pytest.mark.xdist_group("s3")
+
+
+def id_of(name):
+    return trace_id(name).hex()
+
+
+def states(url):
+    with open_store(url) as store:
+        return {trace.id: trace.state for trace in store.traces()}
+
+
+def complete(*names):
+    return {id_of(name): "complete" for name in names}
+
+
+async def segment_each(folder, *names):
+    async with writing(folder) as writer:
+        for name in names:
+            await put(writer, name, [name.encode() * 1000])
+            writer.log.rotate()
+
+
+def age_cache(tmp_path):
+    for stamp in (tmp_path / "cache").rglob("listed"):
+        os.utime(stamp, (0, 0))
+
+
+@pytest.mark.parametrize("compressed", [False, True])
+async def test_a_small_trace_costs_under_a_hundredth_of_its_segment(compressed, url, tap, tmp_path):
+    folder, records = tmp_path / "store", [noise(2000, n) for n in range(2)]
+    bulk = [noise(100_000, n).hex().encode() for n in range(20)]
+    async with writing(folder) as writer:
+        for n in range(10):
+            await put(writer, f"bulk{n}", bulk)
+            if n in (2, 7):  # Far apart, so that only the index can lead to them.
+                await put(writer, "small", [records[n == 7]], seal=n == 7)
+    if compressed:
+        compress_all(folder)
+    upload_all(folder, url)
+    open_store(url).close()
+    tap.received_bytes = 0
+    with open_store(url) as store:
+        assert read(store, id_of("small")) == b"".join(records)
+        assert tap.received_bytes < segment_paths(folder)[0].stat().st_size / 100
+        tap.requests.clear()
+        assert read(store, id_of("bulk4")) == b"".join(bulk)
+        assert len(tap.requests) < 12
+        part = b"".join(store.read(store.trace(id_of("bulk4")), "s", 3_000_001, 3_000_100))
+        assert part == b"".join(bulk)[3_000_001:3_000_100]
+
+
+async def test_a_listing_of_over_a_thousand_segments_is_read_whole(url, seaweed, tap, tmp_path):
+    folder, names = tmp_path / "store", [f"t{n}" for n in range(1010)]
+    async with writing(folder) as writer:
+        for name in names:
+            writer.seal(writer.create(trace_id(name), "d", {}, 1))
+            writer.log.rotate()
+
+    def put_segment(segment):
+        path = folder / segment.name
+        file = LocalFile(path)
+        index = describe(file, False, writer.store_id, segment)
+        file.close()
+        seaweed.put(f"{url}/{index.segment_key}", path.read_bytes())
+        seaweed.put(f"{url}/{layout.index_key(store_id(folder), segment)}", index.pack())
+
+    with ThreadPoolExecutor(4) as threads:
+        assert len(list(threads.map(put_segment, files.list_segments(folder)))) == len(names)
+    assert states(url) == complete(*names)
+    tap.requests.clear()
+    assert states(url) == complete(*names)
+    assert len(tap.requests) == 4
+
+
+async def test_the_cache_fetches_only_new_indexes(url, tap, tmp_path):
+    folder = tmp_path / "store"
+    await segment_each(folder, "a", "b")
+    upload_all(folder, url)
+    assert states(url) == complete("a", "b")
+    await segment_each(folder, "c")
+    upload_all(folder, url)
+    tap.requests.clear()
+    assert states(url) == complete("a", "b", "c")
+    age_cache(tmp_path)
+    assert states(url) == complete("a", "b", "c")
+    (fetched,) = [request for request in tap.requests if "list-type" not in request]
+    assert fetched.endswith(f"{segment_paths(folder)[2].name}.idx")
+
+
+@pytest.mark.parametrize("spoiled", ["catalog.sqlite", "*.idx"])
+async def test_a_damaged_cache_mends_itself(spoiled, url, tmp_path):
+    await segment_each(tmp_path / "store", "a")
+    upload_all(tmp_path / "store", url)
+    open_store(url).close()
+    (path,) = (tmp_path / "cache").rglob(spoiled)
+    path.write_bytes(noise(path.stat().st_size))
+    with open_store(url) as store:
+        assert read(store, id_of("a")) == b"a" * 1000
+
+
+async def test_expired_segments_leave_the_listing_and_holes_are_reported(url, seaweed, tmp_path):
+    await segment_each(tmp_path / "store", "a", "b", "c", "d")
+    upload_all(tmp_path / "store", url)
+    assert states(url) == complete("a", "b", "c", "d")
+    segments = segment_urls(seaweed, url)
+    seaweed.delete(segments[0])
+    seaweed.delete(segments[2])
+    with open_store(url) as store:
+        with pytest.raises(NotFoundError):
+            store.trace(id_of("a"))
+        with pytest.raises(MissingDataError, match="segment is gone"):
+            read(store, id_of("c"))
+    (finding,) = tracesink_json("verify", "--store", url, status=1)["findings"]
+    assert (finding["problem"], finding["traces"]) == ("the segment is gone", [id_of("c")])
+    assert states(url) == complete("b", "d") | {id_of("c"): "incomplete"}
+
+
+async def test_damage_in_the_bucket_is_confined_and_reported(url, seaweed, tmp_path):
+    await segment_each(tmp_path / "store", "a", "b", "c")
+    upload_all(tmp_path / "store", url)
+    indexes, segments = (
+        sorted(seaweed.sizes(f"{url}/{k[:-1]}")) for k in (layout.INDEXES, layout.SEGMENTS)
+    )
+    seaweed.put(segments[0], seaweed.get(segments[0]).replace(b"a" * 100, b"z" * 100, 1))
+    seaweed.put(indexes[1], b"not an index")
+    seaweed.delete(indexes[2])
+    with open_store(url) as store:
+        with pytest.raises(MissingDataError, match="damaged"):
+            read(store, id_of("a"))
+        assert [read(store, id_of(name)) for name in "bc"] == [b"b" * 1000, b"c" * 1000]
+    (finding,) = tracesink_json("verify", "--store", url, status=1)["findings"]
+    assert (finding["problem"], finding["traces"]) == ("damaged block", [id_of("a")])
+
+
+async def test_a_segment_that_lost_its_index_is_archived_with_a_new_one(url, tmp_path):
+    await segment_each(tmp_path / "store", "a")
+    flip(segment_paths(tmp_path / "store")[0], -40)
+    upload_all(tmp_path / "store", url)
+    with open_store(url) as store:
+        assert read(store, id_of("a")) == b"a" * 1000
+
+
+@pytest.mark.parametrize("order", [("store", "backup"), ("backup", "store")])
+async def test_a_restored_backup_never_shortens_an_archived_segment(order, url, tmp_path):
+    async with writing(tmp_path / "store") as writer:
+        await put(writer, "before", [b"1"])
+        shutil.copytree(tmp_path / "store", tmp_path / "backup")
+        await put(writer, "after", [b"2"])
+    await segment_each(tmp_path / "backup", "restored")
+    for name in order:
+        upload_all(tmp_path / name, url)
+        open_store(url).close()
+    age_cache(tmp_path)
+    assert states(url) == complete("before", "after", "restored")
+    with open_store(url) as store:
+        assert read(store, id_of("before")) + read(store, id_of("after")) == b"12"
+
+
+async def test_a_trace_on_two_collectors_shows_once_as_its_best_copy(url, tmp_path):
+    for host, records in (("whole", [b"1", b"2"]), ("cut", [b"1"])):
+        async with writing(tmp_path / host) as writer:
+            await put(writer, "twice", records, seal=host == "whole")
+        upload_all(tmp_path / host, f"{url}/{host}")  # A folder each is found too.
+    with open_store(url) as store:
+        assert [trace.state for trace in store.traces()] == ["complete"]
+        assert read(store, "latest") == read(store, id_of("twice")[:4]) == b"12"
+
+
+async def test_a_prefix_that_fits_traces_of_two_collectors_is_refused(url, tmp_path):
+    for n in range(2):
+        async with writing(tmp_path / str(n)) as writer:
+            writer.seal(writer.create(bytes([0xAB, n] * 8), "d", {}, 1))
+        upload_all(tmp_path / str(n), url)
+    with open_store(url) as store, pytest.raises(TracesinkError, match="more than one"):
+        store.trace("ab")
+
+
+@pytest.mark.parametrize("size", [10, 17 * 1024 * 1024])
+def test_an_upload_that_is_spoiled_on_the_way_is_not_taken_for_done(size, url, tap):
+    tap.spoil = b"sound", b"wrong"
+    with pytest.raises(BucketError):
+        Bucket(url).write("object", io.BytesIO(b"sound" * (size // 5)))
+
+
+def test_an_object_whose_tag_is_not_its_md5_is_read_back(url, tap):
+    data = b"bytes that an encrypting store gives another tag"
+    Bucket(url).write("object", io.BytesIO(data))
+    assert not [r for r in tap.requests if r.startswith("GET") and r.endswith("/object")]
+    tag = hashlib.md5(data).hexdigest().encode()
+    tap.spoil = tag, tag[::-1]
+    Bucket(url).write("object", io.BytesIO(data))
+    assert tap.requests[-1].startswith("GET") and tap.requests[-1].endswith("/object")
+
+
+def test_each_wrong_setting_names_its_cause(url, seaweed, monkeypatch):
+    seaweed.put(f"{url}/newer/tracesink-v2/anything", b"x")
+    for location, cause in (
+        (f"{url}/empty", "there is no archive"),
+        (f"{url}/newer", "newer tracesink"),
+        ("s3://no-such-bucket/x", "no such bucket"),
+        ("s3:///x", "not an S3 URL"),
+    ):
+        with pytest.raises(TracesinkError, match=cause):
+            open_store(location)
+    for name, value, cause in (
+        ("AWS_SECRET_ACCESS_KEY", "mistyped", "secret key is wrong"),
+        ("AWS_ACCESS_KEY_ID", "mistyped", "access key is not known"),
+        ("AWS_ENDPOINT_URL", "127.0.0.1 8333", "Invalid endpoint"),
+        ("AWS_PROFILE", "absent", "could not be found"),
+    ):
+        monkeypatch.setenv(name, value)
+        with pytest.raises(TracesinkError, match=cause):
+            open_store(url)
