@@ -24,7 +24,7 @@ def _without_traceback(record: logging.LogRecord) -> bool:
     """A client that speaks no HTTP is worth one line."""
     if record.exc_info and isinstance(error := record.exc_info[1], HttpProcessingError):
         record.msg, record.args = "refused a malformed HTTP request: %s", (error.message[:100],)
-        record.exc_info = None
+        record.exc_info, record.levelno, record.levelname = None, logging.WARNING, "WARNING"
     return True
 
 

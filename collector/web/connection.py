@@ -15,6 +15,7 @@ class HttpConnection(web.RequestHandler):
     def __init__(self, server: web.Server, settings: Settings, **options: Any) -> None:
         loop = asyncio.get_running_loop()
         super().__init__(server, loop=loop, keepalive_timeout=settings.idle_timeout, **options)
+        self._later = loop.call_later
         self._settings = settings
         self._deadline: asyncio.TimerHandle | None = None
 
@@ -23,11 +24,11 @@ class HttpConnection(web.RequestHandler):
         # Kept apart, because aiohttp lets go of a transport that is closing over unsent bytes.
         self._wire = cast(asyncio.Transport, transport)
         self._wire.set_write_buffer_limits(high=1, low=0)
-        self.greeting = self._loop.call_later(self._settings.handshake_timeout, self._wire.abort)
+        self.greeting = self._later(self._settings.handshake_timeout, self._wire.abort)
 
     def pause_writing(self) -> None:
         super().pause_writing()
-        self._deadline = self._loop.call_later(self._settings.idle_timeout, self._wire.abort)
+        self._deadline = self._later(self._settings.idle_timeout, self._wire.abort)
 
     def resume_writing(self) -> None:
         super().resume_writing()

@@ -40,7 +40,7 @@ def test_bad_peers_cannot_flood_the_log_even_across_a_reload(tmp_path):
                     stranger.recv(1000)
             reload(daemon)
     lines = daemon.log().splitlines()
-    assert sum("malformed HTTP" in line for line in lines) == 10
+    assert sum("warning: refused a malformed HTTP" in line for line in lines) == 10
     assert len(lines) <= 30
     assert all(re.match(r"\d{4}-\S+ \w+: ", line) and line.isprintable() for line in lines)
 
