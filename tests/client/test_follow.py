@@ -8,8 +8,10 @@ from contextlib import closing
 
 import pytest
 
-from collector.client import logfile
+from collector.client import Client, logfile
+from collector.client.follow import follow
 from collector.client.logfile import LogFile
+from collector.client.state import State
 from tests.support import needs
 from tests.support.cli import error_line
 from tests.support.daemon import wait_for
@@ -221,6 +223,29 @@ def test_a_stop_without_a_daemon_leaves_the_rest_to_the_next_run(daemon, log):
     assert daemon.records(id, "app.log") == [b"one\n", b"two\n"]
     assert daemon.records(result["id"], "app.log") == [b"three, unfinished"]
     assert result["bytes"] == 17
+
+
+def test_a_crash_after_the_trace_was_completed_doubles_nothing(daemon, log, tmp_path):
+    class Dying(State):
+        def update(self, changes):
+            if changes["batch"] is None:
+                raise SystemExit
+            super().update(changes)
+
+    def run(kind):
+        hooks = {"stopped": lambda: True, "on_start": print, "on_notice": print}
+        with Client(daemon.address) as client, closing(kind(tmp_path, "follow", log)) as state:
+            follow(client, log, "log", {}, state, **hooks)
+
+    lines = [b"%d" % number * 100_000 + b"\n" for number in range(20)]
+    append(log, b"".join(lines))
+    with pytest.raises(SystemExit):
+        run(Dying)
+    append(log, b"later\n")
+    run(State)
+    traces = sorted(daemon.traces(), key=lambda trace: trace.sequence)
+    assert [daemon.records(trace.id, "log") for trace in traces] == [lines, [b"later\n"]]
+    assert [trace.state for trace in traces] == ["complete"] * 2
 
 
 def test_mistakes_get_one_line(daemon, log):
