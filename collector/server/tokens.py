@@ -16,6 +16,7 @@ from sinks import disk
 from sinks.errors import NotFoundError, TracesinkError
 
 WRITE, READ = "write", "read"
+# Forward has no tokens, so its senders' names are kept apart from those that tokens vouch for.
 FORWARD_PREFIX = "fluent:"
 _VERSION = 1
 

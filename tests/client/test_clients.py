@@ -128,7 +128,7 @@ def test_a_forked_child_is_told_to_make_its_own_client_and_harms_nothing(daemon,
     code = f"""
 import os, sys
 from collector.client import Client
-with Client({daemon.address!r}, spool={str(tmp_path / "spool")!r}) as client, client.trace() as trace:
+with Client({daemon.address!r}, spool={str(tmp_path)!r}) as client, client.trace() as trace:
     stream = trace.stream("s")
     stream.write(b"before")
     if os.fork() == 0:
