@@ -15,7 +15,6 @@ from collector.server.hub import Hub
 from collector.wire.errors import Code, Refusal
 from sinks.base import Bytes
 
-# Forward has no tokens, so its senders' names are kept apart from those that tokens vouch for.
 QUIET_S = 3600
 TRACE_AGE_S = 24 * 3600
 TAGS_IN_TRACE = 1000
