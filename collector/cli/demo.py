@@ -45,7 +45,8 @@ async def _run_until_stopped(args: argparse.Namespace) -> int:
     opened: asyncio.Future[Lab] = loop.create_future()
     work = asyncio.create_task(act())
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        loop.add_signal_handler(number, stop, number)
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # As by nohup.
+            loop.add_signal_handler(number, stop, number)
     async with open_lab(web=args.serve) as lab:
         if not opened.cancelled():
             opened.set_result(lab)

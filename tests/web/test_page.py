@@ -102,6 +102,18 @@ def test_a_newcomer_goes_by_keyboard_from_an_empty_store_to_the_first_divergence
         assert page.errors == []
 
 
+def test_the_curl_command_that_an_empty_store_shows_works(browser, tmp_path):
+    (tmp_path / "trace.etdp").write_bytes(b"first")
+    with (
+        Daemon(tmp_path / "store", http="127.0.0.1:0") as daemon,
+        browsing.new_page(browser, daemon.url) as page,
+    ):
+        visit(page, "/traces")
+        _, *arguments = page.locator("pre", has_text="curl").inner_text().split()
+        subprocess.run([needs.program("curl"), "--noproxy", "*", *arguments], cwd=tmp_path)
+        assert daemon.read("latest", "trace.etdp") == b"first"
+
+
 def test_live_says_who_is_held_back_and_why_and_when_the_daemon_is_gone(browser, tmp_path):
     with (
         Daemon(tmp_path / "store", "--rate-limit", "64KiB", http="127.0.0.1:0") as daemon,
@@ -230,6 +242,21 @@ def test_a_long_log_shows_its_end_and_says_what_it_leaves_out(page, lab):
     assert shown.endswith("line 19998\nline 19999\n")
 
 
+def test_a_gap_in_a_log_is_shown_where_it_is(page, lab):
+    dropping = Client(lab.address, memory_bytes=4096, when_full="drop", on_notice=print)
+    with dropping as client, client.trace() as trace:
+        stream = trace.stream("logcat")
+        for data in (b"before\n", bytes(10_000), b"after\n"):
+            stream.write(data)
+            stream.flush()
+    visit(page, f"/traces/{trace.id}")
+    assert saved(page, page.get_by_role("link", name="Download after the last gap")) == b"after\n"
+    follow(page, page.get_by_role("link", name="Read"))
+    expect(page.get_by_role("log")).to_have_text(
+        "before\nbytes 7 to 10,007 are missing: dropped" + "after\n"
+    )
+
+
 def test_markup_in_any_name_shows_as_text_in_every_view(page, lab):
     dump = dumps.dump_bytes(dumps.kernel(MARKUP, 0, 1000, 0))
     tags = {"model": MARKUP, "build": MARKUP, MARKUP: "key"}
@@ -249,6 +276,7 @@ def test_markup_in_any_name_shows_as_text_in_every_view(page, lab):
     check("Operators", "Timeline", "Streams")
     follow(page, page.get_by_role("link", name="This model over time"))
     check("Median inference by build", "Builds")
+    expect(region(page, "Median inference by build")).to_contain_text("not judged")
     visit(page, f"/diff?baseline={trace_id}&candidate=latest")
     check("Change in time by operator")
 

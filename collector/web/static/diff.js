@@ -68,7 +68,7 @@ function findings(result) {
 }
 
 function difference(row) {
-  if (row.reason === "values") return `${plural(row.differing, "element")}, error ${number(row.max_abs_diff)}`;
+  if (row.reason === "values") return `${plural(row.differing, "element")}, error ≤ ${number(row.max_abs_diff)}`;
   const sides = row.reason === "shape" ? row.sizes.map((sizes) => `[${sizes}]`) : row.dtype;
   return `${row.reason} ${sides.join(" → ")}`;
 }

@@ -82,9 +82,11 @@ function arrange(traces, by) {
   return { builds, series };
 }
 
+const judged = (before, after) => Math.min(before.count, after.count) >= MIN_INFERENCES;
+
 // The rule by which a comparison calls a method slower, so that the two views agree.
 const regressed = (before, after) =>
-  Math.min(before.count, after.count) >= MIN_INFERENCES &&
+  judged(before, after) &&
   after.median_s - before.median_s > Math.max(SLOWDOWN * before.median_s, before.spread_s + after.spread_s);
 
 const target = (point) => (point.previous ? diffUrl(point.previous.id, point.id) : `/traces/${point.id}`);
@@ -98,8 +100,10 @@ function latencyChart(builds, series, by) {
     scale: linearScale(most, 1 / perSecond),
     tickText: (seconds) => `${number(seconds * perSecond)} ${unit}`,
     labels: builds.map((name, place) => [middle(place), name.length > 20 ? `${name.slice(0, 19)}…` : name]),
-    marks: ({ x, y }) => series.map(({ device, points, colour }) => {
-      const at = (point) => ({ cx: x(middle(point.place)), cy: y(point.median_s) });
+    marks: ({ x, y, width }) => series.map(({ device, points, colour }, index) => {
+      // Devices stand a little apart, or those with equal times would hide each other.
+      const aside = (index - (series.length - 1) / 2) * Math.min(14, (0.4 * width) / builds.length / series.length);
+      const at = (point) => ({ cx: x(middle(point.place)) + aside, cy: y(point.median_s) });
       return [
         svg("polyline", { class: `line ${colour}`, points: points.map((point) => Object.values(at(point))).join(" ") }),
         points.map((point) => svg("a", { href: target(point), tabindex: -1 },
@@ -109,8 +113,11 @@ function latencyChart(builds, series, by) {
       ];
     }),
   });
-  const regressions = series.flatMap(({ points }) => points.filter((point) => point.regressed));
-  const verdict = regressions.length ? badge(plural(regressions.length, "regression"), "bad") : badge("no regression found", "good");
+  const steps = series.flatMap(({ points }) => points.filter((point) => point.previous && judged(point.previous, point)));
+  const regressions = steps.filter((point) => point.regressed).length;
+  let verdict = badge(`not judged: that takes two builds of ${MIN_INFERENCES} inferences on one device`);
+  if (regressions) verdict = badge(plural(regressions, "regression"), "bad");
+  else if (steps.length) verdict = badge("no regression found", "good");
   return card(`Median inference by ${by}`, verdict, picture.element,
     legend([...series.map(({ device, colour }) => [device, colour]), ["regression", "ring"]]));
 }

@@ -51,9 +51,11 @@ export async function welcome() {
   // A daemon that listens everywhere is reached by the name that this page was.
   const address = listener.replace(/(?<=^|\/\/)(0\.0\.0\.0|\[::\])?(?=:\d+$)/, location.hostname);
   return card("No traces yet", null,
-    h("p", {}, "Push a file or a folder from any machine that has tracesink:"),
+    h("p", {}, "Push files or a folder as one trace:"),
     h("pre", {}, `tracesink push trace.etdp debug.bin --to ${address} --tag model=mv2 --tag build=1`),
     h("p", {}, "Or send a log as it is written:"),
     h("pre", {}, `adb logcat | tracesink push - --name logcat --to ${address}`),
+    h("p", {}, "Or upload with nothing but curl:"),
+    h("pre", {}, `curl -T trace.etdp ${location.origin}/api/v1/upload/`),
     muted("To look around with real sample traces first, run ", h("code", {}, "tracesink demo --serve"), "."));
 }
