@@ -66,7 +66,7 @@ def test_a_reload_shortens_the_age_of_the_active_segment(tmp_path, copies):
         push(daemon.address)
         config.write_text('segment-age = "100ms"')
         daemon.signal(signal.SIGHUP)
-        wait_for(lambda: list(copies.iterdir()), 10)
+        assert copied(copies)
 
 
 def test_segments_close_by_size_and_one_removed_by_hand_is_reported_as_gone(tmp_path, copies):

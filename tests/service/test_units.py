@@ -70,6 +70,7 @@ def test_an_edited_file_is_replaced_only_when_asked(units, tmp_path):
     assert (tmp_path / "tracesink.toml").read_text() == (units / "tracesink.toml").read_text()
     assert {Path(path).name for path in result["files"]} == FILES
     assert set(" ".join(result["steps"]).split()) >= FILES
+    assert "\n".join(result["steps"][1:]) in (needs.ROOT / "docs/operations.md").read_text()
     assert "systemctl enable --now tracesink" in tracesink("systemd", tmp_path).stdout
 
 
