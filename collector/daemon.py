@@ -2,6 +2,7 @@
 
 import asyncio
 import dataclasses
+import gc
 import json
 import logging
 import signal
@@ -32,6 +33,7 @@ log = logging.getLogger("tracesink")
 
 _TICK_S = 1.0
 _FAREWELL_S = 0.5
+_COLLECT_S = 60.0
 _MAX_OTHER_CONNECTIONS = 1024  # On the HTTP and Forward ports, where each costs more memory.
 _BUSY_HTTP = b"HTTP/1.1 503 Service Unavailable\r\nRetry-After: 1\r\nContent-Length: 0\r\n\r\n"
 
@@ -232,5 +234,10 @@ async def serve(load: Callable[[], Settings], on_ready: Callable[[Daemon], None]
         loop.add_signal_handler(signal.SIGHUP, daemon.reload)
         loop.add_signal_handler(signal.SIGUSR1, daemon.rotate)
         on_ready(daemon)
-        await stop.wait()
+        gc.freeze()  # What the start made is here to stay, and need not be walked again.
+        while not stop.is_set():
+            with suppress(TimeoutError):
+                await asyncio.wait_for(stop.wait(), _COLLECT_S)
+            # A closed connection is a cycle in the oldest generation, which Python seldom visits.
+            gc.collect()
         log.info("stopping")

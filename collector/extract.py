@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
@@ -11,7 +12,8 @@ from sinks.errors import TracesinkError
 from sinks.store.base import Store
 from sinks.store.model import Gap, TraceInfo
 
-_MAX_PART_BYTES = 240
+_MAX_PART_BYTES = 255
+_CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 def file_names(streams: Sequence[str]) -> dict[str, str]:
@@ -21,14 +23,16 @@ def file_names(streams: Sequence[str]) -> dict[str, str]:
     names = {}
     for name in streams:
         parts = name.split("/")
-        safe = name.isprintable() and all(
+        safe = not _CONTROLS.search(name) and all(
             part not in ("", ".", "..") and len(part.encode()) <= _MAX_PART_BYTES for part in parts
         )
         if safe and name.casefold() not in folders and name not in taken:
             names[name] = name
         else:
-            plain = "".join(c if c.isascii() and c.isalnum() else "_" for c in name[-100:])
-            names[name] = f"{plain}-{hashlib.sha256(name.encode()).hexdigest()[:16]}"
+            plain = "".join(
+                c if c.isascii() and (c.isalnum() or c == ".") else "_" for c in name[-100:]
+            )
+            names[name] = f"{hashlib.sha256(name.encode()).hexdigest()[:16]}-{plain}"
         taken.add(names[name])
     return names
 
@@ -82,8 +86,14 @@ def extract(
 
                 pieces = store.read(trace, stream, on_gap=partial(skip, stream) if on_gap else None)
                 _copy(pieces, file.write, on_written)
+        written = {draft.stat().st_ino for draft in drafts.values()}
         for stream, name in names.items():
             with _folder_of(root, name) as folder:
+                if os.path.lexists(root / name) and (root / name).lstat().st_ino in written:
+                    raise TracesinkError(
+                        f"this file system takes {name!r} for another stream's name; "
+                        "get that stream into a folder of its own"
+                    )
                 os.rename(drafts[stream], name.rpartition("/")[2], dst_dir_fd=folder)
     finally:
         for draft in drafts.values():

@@ -5,11 +5,16 @@ from typing import Any, Self
 
 from collector.cli._output import warn
 from sinks.errors import MissingDataError
-from sinks.store.model import Gap
+from sinks.store.model import Gap, TraceInfo
 
 
 def add_salvage(parser: argparse.ArgumentParser, help: str) -> None:
     parser.add_argument("--salvage", action="store_true", help=help)
+
+
+def warn_unless_complete(trace: TraceInfo) -> None:
+    if trace.state != "complete":
+        warn(f"trace {trace.id} is {trace.state}; this is what the store has of it")
 
 
 class GapReport:

@@ -21,16 +21,22 @@ def typed(parse: Callable[[str], T]) -> Callable[[str], T]:
     return convert
 
 
+def _parse_text(text: str) -> str:
+    if any("\ud800" <= character <= "\udfff" for character in text):
+        raise ValueError(f"{text!r} is not valid UTF-8")
+    return text
+
+
 def _parse_tag(text: str) -> tuple[str, str]:
-    key, equals, value = text.partition("=")
+    key, equals, value = _parse_text(text).partition("=")
     if not equals or not key.strip():
         raise ValueError(f"{text!r} is not a tag; write one like model=mv2")
     return key.strip(), value.strip()
 
 
 def _parse_count(text: str) -> int:
-    if not text.isdecimal():
-        raise ValueError(f"{text!r} is not a whole number")
+    if not text.isdecimal() or len(text) > 18:
+        raise ValueError(f"{text!r} is not a whole number of at most 18 digits")
     return int(text)
 
 
@@ -52,7 +58,9 @@ def add_tags(parser: argparse.ArgumentParser, help: str) -> None:
 
 def add_selection(parser: argparse.ArgumentParser) -> None:
     """Options that pick stored traces; `selection` turns them into `Store.traces` arguments."""
-    parser.add_argument("--device", metavar="NAME", help="only this device's traces")
+    parser.add_argument(
+        "--device", type=typed(_parse_text), metavar="NAME", help="only this device's traces"
+    )
     add_tags(parser, "only traces with this tag; repeatable")
     when = "a date, a time, or an age such as 2h"
     for flag, relation in (("--since", "at or after"), ("--until", "before")):

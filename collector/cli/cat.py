@@ -4,7 +4,7 @@ import argparse
 from functools import partial
 
 from collector.cli import _stores
-from collector.cli._gaps import GapReport, add_salvage
+from collector.cli._gaps import GapReport, add_salvage, warn_unless_complete
 from collector.cli._streams import StreamPrinter, add_stream_arguments, chosen_stream
 
 
@@ -20,4 +20,5 @@ def run(args: argparse.Namespace) -> int:
         stream = chosen_stream(trace, args.stream)
         on_gap = partial(report.add, stream.name) if args.salvage else None
         StreamPrinter(stream, as_json=args.json).print_new(store, trace, on_gap)
+    warn_unless_complete(trace)
     return 1 if report.gaps else 0

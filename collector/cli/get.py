@@ -7,8 +7,8 @@ import argparse
 from pathlib import Path
 
 from collector.cli import _options, _stores
-from collector.cli._gaps import GapReport, add_salvage
-from collector.cli._output import print_json, print_line, warn
+from collector.cli._gaps import GapReport, add_salvage, warn_unless_complete
+from collector.cli._output import print_json, print_line
 from collector.cli._progress import progress
 from collector.extract import extract
 
@@ -39,8 +39,7 @@ def run(args: argparse.Namespace) -> int:
                 on_gap=report.add if args.salvage else None,
                 on_written=advance,
             )
-    if trace.state != "complete":
-        warn(f"trace {trace.id} is {trace.state}; this is what the store has of it")
+    warn_unless_complete(trace)
     if args.json:
         files = [
             {"stream": name, "path": str(path), "bytes": trace.stream(name).bytes}

@@ -13,6 +13,7 @@ Started again, it goes on where it stopped, in a new trace.
 import argparse
 import os
 import sys
+from pathlib import Path
 
 from collector.cli._filters import add_filter_options, filtered_files
 from collector.cli._output import print_json, warn
@@ -53,8 +54,11 @@ def run(args: argparse.Namespace) -> int:
         if sys.stderr.isatty() or not notice.startswith("cannot reach"):
             warn(notice)
 
+    def on_skip(path: Path) -> None:
+        warn(f"leaving out {path}, which is neither a file nor a plain folder")
+
     with (
-        filtered_files(args, gather(args.paths, args.name)) as files,
+        filtered_files(args, gather(args.paths, args.name, on_skip)) as files,
         make_client(args, on_notice) as client,
         progress("pushing", total_bytes(files)) as advance,
     ):

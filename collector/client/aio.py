@@ -26,6 +26,9 @@ class AsyncClient(BaseClient):
         self._bell = asyncio.Event()
         self._task: asyncio.Task[None] | None = None
 
+    def _notify(self, notice: str) -> None:
+        asyncio.get_running_loop().call_soon(self._on_notice, notice)
+
     def trace(
         self, tags: Mapping[str, str] | None = None, *, id: str | None = None
     ) -> "AsyncTrace":

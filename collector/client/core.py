@@ -3,6 +3,7 @@
 It yields how long it can wait at most, and its front end resumes it when anything has changed.
 """
 
+import math
 import os
 import socket
 import time
@@ -32,11 +33,13 @@ if TYPE_CHECKING:
     import ssl
 
 T = TypeVar("T")
-Waiting = Generator[float | None, None, T]
+Waiting = Generator[float, None, T]
 
 FILE_RECORD_BYTES = 1024 * 1024
 _MIN_CAPACITY_BYTES = 1024
 _PIECE_BYTES = 1024 * 1024
+_LONGEST_WAIT_S = 3600.0
+_IMPATIENT_S = 10.0
 
 
 class BaseClient:
@@ -75,7 +78,7 @@ class BaseClient:
         self._ticks_per_second = ticks_per_second
         self._timeout_s = timeout_s
         self._when_full = when_full
-        self._notify = on_notice
+        self._on_notice = on_notice
         self._spooling = spool is not None
         # With a spool, or leave to drop, the end of a trace does not wait for an absent daemon.
         self._patient = spool is None and when_full != "drop"
@@ -90,10 +93,14 @@ class BaseClient:
             self._outbox = Outbox(queue, capacity_bytes, batching=False)
             self._outbox.start_after(queue.last_handle)
         hello = frames.hello(self.device, token)
-        self._link = Link(addresses, hello, self._outbox, failover_s, self._moved, on_notice)
+        self._link = Link(addresses, hello, self._outbox, failover_s, self._moved, self._notify)
         self._start()
 
     def _start(self) -> None:
+        raise NotImplementedError
+
+    def _notify(self, notice: str) -> None:
+        """Passes a notice to `on_notice` later, outside any operation."""
         raise NotImplementedError
 
     @property
@@ -110,7 +117,7 @@ class BaseClient:
 
     def _moved(self, handle: int, old: bytes, new: bytes, reason: str) -> None:
         if trace := self._traces.get(handle):
-            trace.id = new
+            trace.id, trace.moves = new, trace.moves + 1
         self._notify(f"trace {old.hex()} goes on as {new.hex()}, because {reason}")
 
     def _check(self) -> None:
@@ -138,20 +145,19 @@ class BaseClient:
         rate = self._ticks_per_second if ticks_per_second is None else ticks_per_second
         return self._outbox.open_stream(trace, name, content_type, rate)
 
-    def _until(self, done: Callable[[], object]) -> Waiting[None]:
+    def _until(self, done: Callable[[], object], at_most_s: float = math.inf) -> Waiting[None]:
         queue = self._outbox.queue
+        timeout_s = min(at_most_s, math.inf if self._timeout_s is None else self._timeout_s)
         seen, since_s = queue.first, time.monotonic()
         while not done():
             self._check()
             if queue.first != seen:
                 seen, since_s = queue.first, time.monotonic()
-            left_s = (
-                None if self._timeout_s is None else since_s + self._timeout_s - time.monotonic()
-            )
-            if left_s is not None and left_s <= 0:
+            left_s = since_s + timeout_s - time.monotonic()
+            if left_s <= 0:
                 why = self._link.problem or f"{self._link.address} is not answering"
-                raise NoProgressError(f"gave up after {self._timeout_s:g} s: {why}")
-            yield left_s
+                raise NoProgressError(f"gave up after {timeout_s:g} s: {why}")
+            yield min(left_s, _LONGEST_WAIT_S)
 
     def _write(self, stream: StreamState, data: Bytes, device_time: int | None) -> Waiting[int]:
         """Writes a record that the batch did not take."""
@@ -228,7 +234,7 @@ class BaseClient:
             yield from self._until(lambda: queue.first >= end)
             return
         try:
-            yield from self._until(lambda: queue.first >= end or link.problem)
+            yield from self._until(lambda: queue.first >= end or link.stuck, _IMPATIENT_S)
         except NoProgressError:
             pass
         finally:

@@ -19,7 +19,11 @@ class StartLostError(TracesinkError):
     """The store changed under a push, so no trace holds all of it."""
 
 
-def gather(paths: Sequence[str], name: str | None = None) -> Files:
+def gather(
+    paths: Sequence[str],
+    name: str | None = None,
+    on_skip: Callable[[Path], None] = lambda path: None,
+) -> Files:
     """Checks all that can be checked before anything is sent."""
     files: Files = []
     for text in paths:
@@ -29,7 +33,8 @@ def gather(paths: Sequence[str], name: str | None = None) -> Files:
                 raise TracesinkError("stdin needs a stream name; add --name NAME")
             files.append((name, STDIN))
         elif path.is_dir():
-            files += sorted((file.relative_to(path).as_posix(), file) for file in _walk(path))
+            found = _walk(path, on_skip)
+            files += sorted((file.relative_to(path).as_posix(), file) for file in found)
         elif path.exists():
             files.append((path.name, path))
         else:
@@ -58,12 +63,16 @@ def gather(paths: Sequence[str], name: str | None = None) -> Files:
     return files
 
 
-def _walk(folder: Path) -> Iterator[Path]:
+def _walk(folder: Path, on_skip: Callable[[Path], None]) -> Iterator[Path]:
     def fail(error: OSError) -> None:
         raise error
 
-    for parent, _, names in os.walk(folder, onerror=fail):
-        yield from filter(Path.is_file, (Path(parent, name) for name in names))
+    for parent, folders, names in os.walk(folder, onerror=fail):
+        for path in (Path(parent, name) for name in folders + names):
+            if path.is_file():
+                yield path
+            elif path.is_symlink() or not path.is_dir():
+                on_skip(path)
 
 
 def total_bytes(files: Files) -> int | None:
@@ -91,7 +100,7 @@ def push_files(
         if id:
             # The id may be that of a removed trace. Moving to another costs nothing this early.
             trace.flush()
-        first_id = trace.id
+        first_id, moves = trace.id, trace._state.moves
         for name, path in files:
             stream = trace.stream(name)
             piped = path == STDIN
@@ -101,7 +110,7 @@ def push_files(
                     size += count
                     on_sent(count)
         on_read()
-    if trace.id != first_id:
+    if trace._state.moves > moves:
         raise StartLostError(
             f"the store lost the start of trace {first_id}, and has only the rest, as {trace.id}; "
             "push again"

@@ -36,6 +36,7 @@ class Link:
         notify: Callable[[str], None],
     ) -> None:
         self.problem: str | None = None
+        self.stuck = False  # Rather than merely slowed.
         self.fatal: TracesinkError | None = None
         self._addresses = addresses
         self._hello = hello
@@ -80,9 +81,10 @@ class Link:
         if sender.hold:
             reason = HOLD_REASONS.get(sender.hold, "it is busy")
             text = f"{self.address} is holding this client back: {reason}"
-            self._report(text, loudly=sender.hold in (Hold.DISK_FULL, Hold.DISK_FAILING))
+            self.stuck = sender.hold in (Hold.DISK_FULL, Hold.DISK_FAILING)
+            self._report(text, loudly=self.stuck)
         elif sender.welcomed:
-            self.problem = None
+            self.problem, self.stuck = None, False
 
     def _report(self, problem: str, *, loudly: bool) -> None:
         if loudly and problem != self.problem:
@@ -153,6 +155,7 @@ class Link:
             self._report(problem, loudly=True)
         elif not welcomed:
             self._report(problem, loudly=not (self.problem or "").startswith("cannot reach"))
+        self.stuck = not welcomed or self.stuck
         pause_s, self._pause_s = self._pause_s, min(2 * self._pause_s, _LONGEST_PAUSE_S)
         return pause_s * (0.5 + os.urandom(1)[0] / 512)
 

@@ -137,11 +137,14 @@ class LogFile:
         if len(self._cursors) >= _OPEN_FILES:
             raise TracesinkError(f"{_OPEN_FILES} rotations of {self._path} are waiting to be sent")
         current = _open(self._path)
-        for path, status in self._rotated():
+        rotated = dict(self._rotated())
+        for path, status in rotated.items():
             if status.st_mtime_ns <= self._newest_ns or status.st_ino == current.inode:
                 continue
             if path.suffix[1:2].isalpha() and path.suffix != self._path.suffix:
-                if not self._cursors or status.st_mtime_ns > self._last_write_ns():
+                # Until the plain file goes, its compressed copy has the time of the compression.
+                unread = not self._cursors or status.st_mtime_ns > self._last_write_ns()
+                if unread and path.with_suffix("") not in rotated:
                     self._notify(f"{path} was compressed before it was read; push it by hand")
             elif not self._is_open(status.st_ino):
                 with suppress(FileNotFoundError):

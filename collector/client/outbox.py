@@ -23,7 +23,8 @@ _CONTROL_BYTES = 256 * 1024
 class TraceState:
     def __init__(self, handle: int, id: bytes, nonce: int, tags: dict[str, str]) -> None:
         self.handle = handle
-        self.id = self.first_id = id
+        self.id = id
+        self.moves = 0  # How often it has had to go on under another id.
         self.streams: dict[str, StreamState] = {}
         self.undeclared = [frames.open_trace(handle, id, nonce, tags)]
         self.declared = False

@@ -75,7 +75,7 @@ class Spool(FrameQueue):
             for number, frame in rows:
                 if not self.used_bytes:
                     self.first = number
-                ahead.apply(self._checked(frame))
+                ahead.apply(self._checked(frame), number)
                 self.last_handle = max(self.last_handle, frames.HEADER.unpack_from(frame)[4])
                 self.end = number + 1
                 self.used_bytes += len(frame) + FRAME_COST_BYTES

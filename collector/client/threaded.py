@@ -8,6 +8,7 @@ from contextlib import closing
 from typing import BinaryIO, Self, TypeVar
 
 from collector.client.core import FILE_RECORD_BYTES, BaseClient, Waiting, check_device_time
+from collector.client.notices import Notices
 from collector.client.outbox import StreamState, TraceState
 from collector.client.pump import Pump
 from sinks.base import Bytes, DataSink, as_bytes
@@ -24,9 +25,13 @@ class Client(BaseClient):
     def _start(self) -> None:
         self._lock = threading.RLock()
         self._changed = threading.Condition(self._lock)
+        self._notices = Notices(self._on_notice)
         self._pump = Pump(self._link, self._outbox, self._changed, self._tls)
         self._forked = False
         _clients.add(self)
+
+    def _notify(self, notice: str) -> None:
+        self._notices.post(notice)
 
     def trace(self, tags: Mapping[str, str] | None = None, *, id: str | None = None) -> "Trace":
         """Starts a trace. Giving an `id` again makes the trace a resend of the first."""
@@ -57,6 +62,7 @@ class Client(BaseClient):
                 self._pump.stop()
                 self._changed.notify_all()
                 self._outbox.queue.close()
+            self._notices.finish()
 
     def _call(self, step: Callable[[], T]) -> T:
         with self._lock:

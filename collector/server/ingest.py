@@ -19,6 +19,7 @@ class _Held:
     trace: LiveTrace
     streams: list[int] = field(default_factory=list)
     weight: int = 0
+    created: bool = False  # By this sender, on this connection.
 
 
 class Ingest:
@@ -67,9 +68,17 @@ class Ingest:
                 case events.Release(handle):
                     self._release(handle)
         except ConflictError as error:
-            raise Refusal(Code.PROTOCOL, str(error)) from None
+            raise self._conflict(event, str(error)) from None
         except StorageError as error:
             raise Refusal(Code.STORAGE, str(error)) from None
+
+    def _conflict(self, event: events.Change, message: str) -> Refusal:
+        """A clash with an earlier connection's data costs one trace. One with its own is a bug."""
+        named = event.trace if isinstance(event, events.Stream) else event.handle
+        for handle, held in self._traces.items():
+            if not held.created and (named == handle or named in held.streams):
+                return Refusal(Code.CONFLICT, message, handle)
+        return Refusal(Code.PROTOCOL, message)
 
     def _check_new(self, handle: int, text_bytes: int) -> int:
         """Returns what a new trace or stream weighs."""
@@ -99,12 +108,13 @@ class Ingest:
         if trace and trace.evict == self._evict:
             raise Refusal(Code.PROTOCOL, f"trace {name} is already open on this connection")
         weight = self._check_new(handle, sum(64 + len(k) + len(v) for k, v in tags.items()))
+        created = trace is None
         if trace is None:
             assert isinstance(event, events.Open)
             trace = writer.create(event.id, device, event.tags, event.nonce, event.continues)
             self._hub.metrics.traces.inc()
         writer.attach(trace, self._evict)
-        self._traces[handle] = _Held(trace, weight=weight)
+        self._traces[handle] = _Held(trace, weight=weight, created=created)
         self._hub.open_streams += weight
 
     def _evict(self, trace: LiveTrace) -> None:
@@ -138,7 +148,7 @@ class Ingest:
         stated = {self.stream(handle)[1]: end for handle, end in event.ends.items()}
         # A stream with no name lost its description to damage, so no sender can state its end.
         if stated != {s: s.end for s in trace.streams.values() if s.row.name}:
-            raise Refusal(Code.PROTOCOL, f"trace {trace.row.id.hex()} does not end where SEAL says")
+            raise ConflictError(f"trace {trace.row.id.hex()} does not end where SEAL says")
         writer.seal(trace)
         self._release(event.handle)
 

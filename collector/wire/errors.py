@@ -20,6 +20,7 @@ class Code(IntEnum):
     UNKNOWN = 33
     GONE = 34
     BEHIND = 35
+    CONFLICT = 36
 
 
 RETRY_CODES = range(16, 32)

@@ -15,8 +15,12 @@ class Ledger:
         self.moved: set[int] = set()
         # An unacknowledged OPEN whose id was refused, and what is sent in its place.
         self.replaced: dict[int, events.Open] = {}
+        # What a trace in progress is called in the stores that it has left, by handle and store.
+        self.homes: dict[int, dict[bytes, events.Open]] = {}
+        # For a store that was left: the number of the first queued frame that it never saw.
+        self.left: dict[bytes, int] = {}
 
-    def apply(self, frame: bytes) -> None:
+    def apply(self, frame: bytes, number: int) -> None:
         size, kind, flags, count, handle = frames.HEADER.unpack_from(frame)
         if kind == frames.DATA:
             offset, record = frames.POSITION.unpack_from(frame, frames.HEADER.size)
@@ -26,6 +30,8 @@ class Ledger:
         event = decode_frame(frame)
         if isinstance(event, events.Open):
             self.traces[handle] = self.replaced.pop(handle, event)
+            if homes := {store: event for store, end in self.left.items() if number < end}:
+                self.homes[handle] = homes
         elif isinstance(event, events.Stream):
             self.streams[handle] = event
         elif isinstance(event, events.Skip):
@@ -33,6 +39,7 @@ class Ledger:
         else:
             del self.traces[handle]
             self.moved.discard(handle)
+            self.homes.pop(handle, None)
             ended = event.ends if isinstance(event, events.Seal) else self._streams_of(handle)
             for stream in ended:
                 del self.streams[stream]
@@ -56,18 +63,28 @@ class Ledger:
                 found.append(frames.stream(*stream))
         return found
 
-    def to_plain(self) -> list[Any]:
-        rows = (self.traces.values(), self.streams.values(), self.moved, self.replaced.values())
-        return [self.store_id, *map(list, rows)]
+    def to_plain(self) -> dict[str, Any]:
+        return {
+            "store_id": self.store_id,
+            "traces": list(self.traces.values()),
+            "streams": list(self.streams.values()),
+            "moved": list(self.moved),
+            "replaced": list(self.replaced.values()),
+            "homes": [home for homes in self.homes.values() for home in homes.items()],
+            "left": self.left,
+        }
 
     @classmethod
-    def from_plain(cls, plain: list[Any]) -> "Ledger":
+    def from_plain(cls, plain: dict[str, Any]) -> "Ledger":
         ledger = cls()
-        ledger.store_id, traces, streams, moved, replaced = plain
-        ledger.traces = {row[0]: events.Open._make(row) for row in traces}
-        ledger.streams = {row[0]: events.Stream._make((*row[:5], tuple(row[5]))) for row in streams}
-        ledger.moved = set(moved)
-        ledger.replaced = {row[0]: events.Open._make(row) for row in replaced}
+        ledger.store_id, ledger.left = plain["store_id"], dict(plain["left"])
+        ledger.traces = {row[0]: events.Open._make(row) for row in plain["traces"]}
+        for row in plain["streams"]:
+            ledger.streams[row[0]] = events.Stream._make((*row[:5], tuple(row[5])))
+        ledger.moved = set(plain["moved"])
+        ledger.replaced = {row[0]: events.Open._make(row) for row in plain["replaced"]}
+        for store, row in plain["homes"]:
+            ledger.homes.setdefault(row[0], {})[store] = events.Open._make(row)
         return ledger
 
 

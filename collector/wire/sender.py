@@ -22,6 +22,9 @@ class Sender:
         self._ledger = queue.ledger
         self._new_id = new_id
         self._on_move = on_move
+        self._seen_by_store = (
+            queue.end
+        )  # A spool's frames may have been sent by an earlier process.
         self.connect()
 
     def connect(self) -> None:
@@ -50,6 +53,7 @@ class Sender:
             if self._sent + len(frame) > self._credit:
                 break
             self._next += 1
+            self._seen_by_store = max(self._seen_by_store, self._next)
             self._sent += len(frame)
             self._in_flight.append((self._sent, queued))
             found.append(frame)
@@ -97,12 +101,27 @@ class Sender:
         if version != frames.VERSION:
             raise Refusal(Code.VERSION, f"the daemon speaks protocol version {version}")
         if store_id != self._ledger.store_id:
-            self._ledger.store_id = store_id
-            for handle in self._ledger.traces.keys() - self._ledger.moved:
-                self._move(handle, "another store answers", linked=True)
+            self._change_store(store_id)
         self.welcomed, self.heartbeat_s, self._credit = True, max(heartbeat_ms, 10) / 1000, credit
         self._declarations.extend(self._ledger.declarations())
         self._declared_bytes = sum(map(len, self._declarations))
+
+    def _change_store(self, store_id: bytes) -> None:
+        """A trace that returns to a store takes its old id there, so a resend is seen as one."""
+        ledger, former, moves = self._ledger, self._ledger.store_id, []
+        if former:
+            ledger.left[former] = max(ledger.left.get(former, 0), self._seen_by_store)
+        ledger.store_id, self._seen_by_store = store_id, self._queue.first
+        for handle, old in ledger.traces.items():
+            homes = ledger.homes.setdefault(handle, {})
+            homes[former] = old
+            new = homes.get(store_id) or old._replace(id=self._new_id(), continues=old.id)
+            moves.append((handle, old.id, new.id))
+            ledger.traces[handle] = new
+            ledger.moved.add(handle)
+        self._queue.sync()
+        for move in moves:
+            self._on_move(*move, "another store answers")
 
     def _acknowledge(self, acknowledged: int, credit: int) -> None:
         if acknowledged > self._sent:
@@ -110,11 +129,14 @@ class Sender:
         self._credit = max(self._credit, credit)
         if acknowledged >= self._declared_bytes:
             self._ledger.moved.clear()
-        done = []
+        done: list[bytes] = []
         while self._in_flight and self._in_flight[0][0] <= acknowledged:
-            done.append(self._in_flight.popleft()[1])
-            self._ledger.apply(done[-1])
+            frame = self._in_flight.popleft()[1]
+            self._ledger.apply(frame, self._queue.first + len(done))
+            done.append(frame)
         if done:
+            first, left = self._queue.first + len(done), self._ledger.left
+            self._ledger.left = {store: end for store, end in left.items() if end > first}
             self._queue.release(done)
 
     def _move(self, handle: int, reason: str, *, linked: bool) -> None:

@@ -1,14 +1,21 @@
 """Finds a store's files, and opens a segment for reading wherever and however it is kept."""
 
+import errno
+import logging
 import os
+from itertools import pairwise
 from pathlib import Path
 from typing import Protocol
 
+from sinks.disk import PAGE_BYTES
 from sinks.store.format import SegmentId
+
+log = logging.getLogger("tracesink")
 
 CATALOG = "catalog.sqlite"
 STORE_ID = "store-id"
 LOCK = "lock"
+LIVE = "live"
 
 
 class SegmentFile(Protocol):
@@ -24,14 +31,30 @@ class SegmentFile(Protocol):
 
 
 class LocalFile:
+    """A page that the disk cannot read comes as zeros, which the blocks' checksums then expose."""
+
     readahead_bytes = 64 * 1024
 
     def __init__(self, path: Path) -> None:
         self.descriptor = os.open(path, os.O_RDONLY)
         self.size = os.fstat(self.descriptor).st_size
+        self.sound = True
+        self._path = path
 
     def read(self, position: int, length: int) -> bytes:
-        return os.pread(self.descriptor, length, position)
+        try:
+            return os.pread(self.descriptor, length, position)
+        except OSError as error:
+            if error.errno != errno.EIO:
+                raise
+        end = min(position + length, self.size)
+        cuts = range(position - position % PAGE_BYTES + PAGE_BYTES, end, PAGE_BYTES)
+        if cuts:
+            return b"".join(self.read(a, b - a) for a, b in pairwise([position, *cuts, end]))
+        if self.sound:
+            log.warning("the disk cannot read %s at byte %d", self._path, position)
+        self.sound = False
+        return bytes(max(0, end - position))
 
     def close(self) -> None:
         os.close(self.descriptor)

@@ -1,11 +1,11 @@
 """A segment's index: built while it is written or scanned, and stored at its end once closed."""
 
 import struct
+import zlib
 from array import array
 from collections.abc import Iterator
 
 import msgpack
-from zlib_ng import zlib_ng as zlib
 
 from sinks.base import Bytes
 from sinks.store import rows

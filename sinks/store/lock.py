@@ -7,7 +7,7 @@ from pathlib import Path
 
 from sinks import disk
 from sinks.errors import TracesinkError
-from sinks.store.files import LOCK
+from sinks.store.files import LIVE, LOCK
 
 _PATIENCE_S = 0.5
 
@@ -17,16 +17,20 @@ class StoreBusyError(TracesinkError):
 
 
 class StoreLock:
-    """Makes the store's folder if need be, and locks it."""
+    """Makes the store's folder if need be, and locks it.
 
-    def __init__(self, folder: Path) -> None:
+    A daemon holds `LOCK` for its whole life, and `LIVE` only while the catalog is up to date.
+    """
+
+    def __init__(self, folder: Path, name: str = LOCK) -> None:
         self._folder = folder
+        self._name = name
         self._descriptor = self._acquire()
 
     def _acquire(self) -> int:
         try:
             disk.make_folder(self._folder)
-            descriptor = os.open(self._folder / LOCK, os.O_RDWR | os.O_CREAT, 0o666)
+            descriptor = os.open(self._folder / self._name, os.O_RDWR | os.O_CREAT, 0o666)
         except OSError as error:
             reason = "it is not a folder" if self._folder.is_file() else error.strerror
             raise TracesinkError(f"cannot write to the store {self._folder}: {reason}") from None
@@ -53,8 +57,9 @@ class StoreLock:
 
 
 def is_held(folder: Path) -> bool:
+    """Whether a writer has recovered the store, and is keeping its catalog current."""
     try:
-        descriptor = os.open(folder / LOCK, os.O_RDONLY)
+        descriptor = os.open(folder / LIVE, os.O_RDONLY)
     except FileNotFoundError:
         return False
     try:

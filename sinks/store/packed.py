@@ -152,4 +152,6 @@ def pack(plain: Path, target: Path, between_frames: Callable[[], None]) -> bool:
         except BaseException:
             disk.remove(target)
             raise
-    return True
+    if not source.sound:
+        disk.remove(target)  # The bad sector may yet be recovered; the copy's zeros could not.
+    return source.sound

@@ -12,6 +12,7 @@ from sinks.errors import TracesinkError
 from sinks.store import files
 from sinks.store.catalog import Catalog, is_damage
 from sinks.store.chunk import Chunk, Position, reaches
+from sinks.store.lock import StoreLock
 from sinks.store.log import Log, LogOptions, StorageError
 from sinks.store.recovery import recover
 from sinks.store.rows import StreamRow, TraceRow
@@ -52,6 +53,7 @@ class Writer:
         # Traces that a sender holds, or whose latest state has not reached the catalog.
         self.live: dict[bytes, LiveTrace] = {}
         self._idle: deque[tuple[int, LiveTrace]] = deque()
+        self._live = StoreLock(folder, files.LIVE)
 
     @classmethod
     async def open(cls, folder: Path, options: LogOptions, *, rebuild: bool = False) -> "Writer":
@@ -59,7 +61,7 @@ class Writer:
         store_id, catalog = await asyncio.to_thread(recover, folder, rebuild=rebuild)
         try:
             return cls(folder, store_id, catalog, options)
-        except sqlite3.Error as error:
+        except Exception as error:
             catalog.close()
             if rebuild or not is_damage(error):
                 raise
@@ -69,6 +71,7 @@ class Writer:
         try:
             await self.log.close()
         finally:
+            self._live.close()
             self._lookups.close()
             with suppress(sqlite3.Error):
                 self._catalog.db.execute("DELETE FROM attached")

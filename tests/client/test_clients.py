@@ -277,3 +277,39 @@ def test_new_traces_start_on_the_first_collector_that_answers(daemon, tmp_path):
             wait_for(lambda: push() == [True, False])
         assert salvage(daemon, first_id) == ([b"first half"], [])
         assert salvage(backup, cut.id) == ([b"second half"], [Gap(0, 10, "dropped")])
+
+
+def test_a_notice_handler_that_blocks_or_raises_does_not_stop_the_sending(daemon):
+    entered, leave = threading.Event(), threading.Event()
+
+    def on_notice(notice):
+        entered.set()
+        leave.wait()
+        raise BrokenPipeError
+
+    daemon.stop()
+    with Client(daemon.address, on_notice=on_notice) as client, client.trace() as trace:
+        for step in (entered.wait, leave.set):
+            step()
+            trace.stream("s").write(b"x")
+            daemon.start()
+            trace.flush()
+            daemon.stop()
+        daemon.start()
+    assert daemon.read(trace.id, "s") == b"xx"
+
+
+def test_an_id_reused_for_other_data_does_not_block_the_spool(daemon, tmp_path):
+    for data in (b"first", b"second run"):
+        with Client(daemon.address, spool=tmp_path / "spool", **QUIET) as client:
+            with client.trace(id="ab" * 16) as trace:
+                trace.stream("s").write(data)
+            client.flush()
+    assert [daemon.read(t.id, "s") for t in daemon.traces()] == [b"second run", b"first"]
+
+
+def test_leave_to_drop_still_waits_for_a_daemon_that_is_only_slow(tmp_path):
+    with Daemon(tmp_path / "store", "--rate-limit", "2MiB") as daemon:
+        with Client(daemon.address, when_full="drop") as client, client.trace() as trace:
+            trace.stream("s").write(bytes(2**21))
+        assert daemon.read(trace.id, "s") == bytes(2**21)

@@ -9,6 +9,9 @@ class Core(BaseClient):
     def _start(self):
         pass
 
+    def _notify(self, notice):
+        self._on_notice(notice)
+
 
 class Transport:
     """The daemon's end of a link, with the bytes in flight in both directions."""

@@ -42,6 +42,8 @@ def test_each_mistake_gets_one_clear_line_and_the_daemon_carries_on(daemon, tmp_
             (("ls", "--store", tmp_path), "there is no store"),
             (("ls", "--since", "soon", *store), "is not a time"),
             (("ls", "--store", f"http://{daemon.address}"), "does not speak HTTP"),
+            (("ls", "--device", "\udcff", *store), "not valid UTF-8"),
+            (("ls", "--limit", "9" * 30, *store), "18 digits"),
             (("pusj",), "did you mean push?"),
         ]:
             assert words in error_line(*arguments)
@@ -122,3 +124,13 @@ def test_damage_is_named_by_verify_refused_by_get_and_salvaged_on_request(tmp_pa
     tracesink("get", trace.id, "-o", out, "--salvage", *store, status=1)
     assert (out / "s").read_bytes() == b"first\0\0\0\0\0\0third"
     assert tracesink("cat", trace.id, "--salvage", *store, status=1).stdout == "firstthird"
+
+
+def test_push_says_what_it_leaves_out_of_a_folder(daemon, tmp_path):
+    (tmp_path / "in").mkdir()
+    (tmp_path / "in/file").touch()
+    (tmp_path / "in/loop").symlink_to(tmp_path)
+    (tmp_path / "in/broken").symlink_to("nowhere")
+    result = tracesink("push", tmp_path / "in", "--to", daemon.address, "--timeout", "99999999d")
+    assert "in/loop" in result.stderr and "in/broken" in result.stderr
+    assert [stream.name for stream in daemon.traces()[0].streams] == ["file"]

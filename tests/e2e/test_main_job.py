@@ -57,7 +57,7 @@ def test_empty_files_nested_folders_and_stdin_come_back(tmp_path, listen):
         needs.lacking("needs IPv6")
     (tmp_path / "in/deep").mkdir(parents=True)
     (tmp_path / "in/empty").touch()
-    (tmp_path / "in/deep/é b.bin").write_bytes(os.urandom(3_000_000))
+    (tmp_path / "in/deep/é\u202fb.bin").write_bytes(os.urandom(3_000_000))
     listen = f"unix:{tmp_path}/s" if listen == "unix" else listen
     with Daemon(tmp_path / "store", listen=listen) as daemon:
         env = {**os.environ, "TRACESINK_TO": daemon.address, "TRACESINK_STORE": str(daemon.store)}

@@ -1,18 +1,21 @@
 import asyncio
+import errno
 import json
 import os
 import shutil
 import struct
 import zlib
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sinks.store import format, recovery
+from sinks.store import format, packed, recovery
 from sinks.store.chunk import Chunk, pack_lengths
 from sinks.store.files import list_segments
+from sinks.store.lock import StoreLock
 from sinks.store.segment import Segment
 from tests.fuzz.targets import SEGMENT, MemoryFile, read_segment, sample_segment
 from tests.support.stores import (
@@ -165,3 +168,29 @@ def test_the_segment_reader_never_gives_a_chunk_that_was_not_written(start, leng
 
     assert len(chunks(SAMPLE)) == 3
     assert chunks(SAMPLE[:start] + junk + SAMPLE[start + length :]) <= chunks(SAMPLE)
+
+
+async def test_a_reader_does_not_trust_a_catalog_that_is_still_being_rebuilt(tmp_path):
+    await interleaved(tmp_path)
+    drop_catalog(tmp_path)
+    with (
+        closing(StoreLock(tmp_path)),
+        closing(recovery.Catalog.open(tmp_path / "catalog.sqlite", write=True)),
+    ):
+        assert salvage(tmp_path, "a")[1:] == (A, [])
+
+
+async def test_a_sector_that_cannot_be_read_is_damage_like_any_other(tmp_path, monkeypatch):
+    records = [bytes([n + 1]) * 10_000 for n in range(10)]
+    async with writing(tmp_path / "store") as writer:
+        await put(writer, "t", records)
+
+    def pread(descriptor, length, position, real=os.pread):
+        if position <= 25_000 < position + length:
+            raise OSError(errno.EIO, "bad sector")
+        return real(descriptor, length, position)
+
+    monkeypatch.setattr(os, "pread", pread)
+    assert salvage(tmp_path / "store", "t")[1] == records[:2] + records[3:]
+    assert [finding.traces for finding in findings(tmp_path / "store")] == [(trace_id("t").hex(),)]
+    assert not packed.pack(segment_paths(tmp_path / "store")[0], tmp_path / "copy", lambda: None)
