@@ -2,7 +2,8 @@
 
 formats:
   perfetto  a timeline for ui.perfetto.dev, with a process for each source
-  parquet   a row for each event
+  parquet   a row for each event; with no SOURCE, or with a folder or s3:// URL as PATH, a data
+            set with a folder for each day, which gains the stored traces that it lacks
   csv       the same rows, safe to open in a spreadsheet
   npz       the logged tensors, for numpy.load
   etdump    the events that pass the filters, and a debug buffer of only their tensors;
@@ -11,6 +12,7 @@ formats:
 examples:
   tracesink export 3fa1 9c07 --format perfetto -o devices.pftrace
   tracesink export capture/ --format etdump --exclude '.*embedding.*' -o shareable/
+  tracesink export --tag model=mv2 --since 2d --format parquet -o s3://traces/events
 """
 
 import argparse
@@ -19,8 +21,9 @@ from pathlib import Path
 
 from collector.analysis import export
 from collector.analysis.etdump import ETDump
+from collector.cli._dataset import export_dataset, wants_dataset
 from collector.cli._dumps import add_dump_options, open_dumps
-from collector.cli._options import add_json
+from collector.cli._options import add_json, add_selection
 from collector.cli._outfile import output_file, refuse_overwrite
 from collector.cli._output import print_json, print_line, warn
 from collector.cli._stores import SOURCE_HELP
@@ -30,7 +33,7 @@ _FORMATS = ["perfetto", "parquet", "csv", "npz", "etdump"]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("sources", nargs="+", metavar="SOURCE", help=SOURCE_HELP)
+    parser.add_argument("sources", nargs="*", metavar="SOURCE", help=SOURCE_HELP)
     parser.add_argument(
         "--format", required=True, choices=_FORMATS, type=str.lower, help="what to write"
     )
@@ -38,10 +41,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "-o", "--output", required=True, metavar="PATH", help="where to write it; - for stdout"
     )
     add_json(parser)
+    add_selection(parser)
     add_dump_options(parser, several=True)
 
 
 def run(args: argparse.Namespace) -> int:
+    if wants_dataset(args):
+        return export_dataset(args)
     if args.output == "-" and (args.json or args.format == "etdump"):
         raise TracesinkError("stdout cannot take two things; give -o a path")
     if args.format == "etdump" and len(args.sources) > 1:

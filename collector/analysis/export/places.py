@@ -1,0 +1,90 @@
+"""Where a data set's files are kept: a folder or a bucket. A file appears whole or not at all."""
+
+import io
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO, Protocol
+
+from sinks import disk
+from sinks.errors import TracesinkError
+from sinks.store.archive.bucket import Bucket, is_s3_url
+
+
+class Place(Protocol):
+    """Keys are relative paths, with slashes."""
+
+    url: str
+
+    def objects(self, start: str) -> Iterator[tuple[str, int]]: ...
+
+    def read(self, key: str, position: int = 0, length: int | None = None) -> bytes: ...
+
+    def write(self, key: str, file: BinaryIO) -> None: ...
+
+
+class Folder:
+    def __init__(self, path: Path) -> None:
+        if path.exists() and not path.is_dir():
+            raise TracesinkError(f"{path} is a file, and a data set needs a folder")
+        self.url = str(path)
+        self._path = path
+
+    def objects(self, start: str) -> Iterator[tuple[str, int]]:
+        folder, _, name = start.rpartition("/")
+        for path in sorted((self._path / folder).glob(f"{name}*")):
+            if path.is_file():
+                yield path.relative_to(self._path).as_posix(), path.stat().st_size
+
+    def read(self, key: str, position: int = 0, length: int | None = None) -> bytes:
+        with (self._path / key).open("rb") as file:
+            file.seek(position)
+            return file.read(length)
+
+    def write(self, key: str, file: BinaryIO) -> None:
+        path = self._path / key
+        disk.make_folder(path.parent)
+        # Query engines pass over a name that starts with a dot.
+        draft = path.with_name(f".tracesink-{os.urandom(8).hex()}.partial")
+        try:
+            with draft.open("xb") as copy:
+                file.seek(0)
+                shutil.copyfileobj(file, copy)
+                copy.flush()
+                disk.sync(copy.fileno())
+            disk.rename(draft, path)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+def open_place(location: str) -> Place:
+    if is_s3_url(location):
+        return Bucket(location)
+    if "://" in location:
+        raise TracesinkError(f"cannot write to {location}; give a folder or s3://bucket/prefix")
+    return Folder(Path(location))
+
+
+class PlacedFile(io.RawIOBase):
+    """One of a place's files, of which only what is read is fetched."""
+
+    def __init__(self, place: Place, key: str, size: int) -> None:
+        self._place, self._key, self._size = place, key, size
+        self._position = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._size)[whence]
+        return self._position
+
+    def read(self, size: int = -1) -> bytes:
+        left = max(0, self._size - self._position)
+        data = self._place.read(self._key, self._position, left if size < 0 else min(size, left))
+        self._position += len(data)
+        return data
