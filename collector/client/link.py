@@ -81,7 +81,7 @@ class Link:
         if sender.hold:
             reason = HOLD_REASONS.get(sender.hold, "it is busy")
             text = f"{self.address} is holding this client back: {reason}"
-            self.stuck = sender.hold in (Hold.DISK_FULL, Hold.DISK_FAILING)
+            self.stuck = sender.hold not in (Hold.DISK_BEHIND, Hold.RATE_LIMIT)
             self._report(text, loudly=self.stuck)
         elif sender.welcomed:
             self.problem, self.stuck = None, False

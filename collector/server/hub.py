@@ -126,7 +126,9 @@ class Hub:
         """Why a sender that has to wait now does so."""
         if self.writer is None or self.failure:
             return Hold.DISK_FULL if self.is_out_of_space() else Hold.DISK_FAILING
-        full = self.over_quota or self._disk_ticket <= self.writer.log.used_bytes
+        if self.over_quota:
+            return Hold.ARCHIVE_BEHIND
+        full = self._disk_ticket <= self.writer.log.used_bytes
         return Hold.DISK_FULL if full else Hold.DISK_BEHIND
 
     def is_out_of_space(self) -> bool:
@@ -140,9 +142,11 @@ class Hub:
     def problem(self) -> str | None:
         """What keeps the store from taking anything, if something does."""
         shortage = self.shortage()
+        if shortage == Hold.ARCHIVE_BEHIND:
+            return self.over_quota
         if shortage == Hold.DISK_FULL:
             free, reserve = format_size(self.free_bytes), format_size(self.min_free_bytes)
-            return self.over_quota or f"the disk is full ({free} free; min-free is {reserve})"
+            return f"the disk is full ({free} free; min-free is {reserve})"
         return f"the disk is failing ({self.failure})" if shortage == Hold.DISK_FAILING else None
 
     def owe(self, peer: Peer, received: int) -> None:
@@ -204,11 +208,11 @@ class Hub:
         self._ticked = now_s, self.stored_bytes
         self.history.append((time.time(), stored / elapsed_s))
         self._measure_disk()
-        full = self.shortage() == Hold.DISK_FULL
+        full = self.shortage() in (Hold.DISK_FULL, Hold.ARCHIVE_BEHIND)
         if full and not self._disk_was_full:
             log.error("holding senders back: %s", self.problem)
         elif self._disk_was_full and not self.problem:
-            log.info("the disk has room again")
+            log.info("the store has room again")
         self._disk_was_full = full
         self.gate.tick(peers, elapsed_s)
         for hold in {peer.hold for peer in peers} - {Hold.NONE}:

@@ -33,6 +33,7 @@ class Hold(IntEnum):
     DISK_FULL = 2
     RATE_LIMIT = 3
     DISK_FAILING = 4
+    ARCHIVE_BEHIND = 5
 
 
 HOLD_REASONS: dict[int, str] = {
@@ -40,6 +41,7 @@ HOLD_REASONS: dict[int, str] = {
     Hold.DISK_FULL: "the disk is full",
     Hold.RATE_LIMIT: "the device is over its rate limit",
     Hold.DISK_FAILING: "the disk is failing",
+    Hold.ARCHIVE_BEHIND: "the store is full until its archive catches up",
 }
 
 

@@ -226,6 +226,12 @@ class Log(AsyncStreamDataSink):
         while self.acknowledged < ticket or self._closed_number < last or self._error:
             await self.progress()
 
+    async def room(self) -> None:
+        """For the store's own bulk writes: lets senders run, and waits while the pool is full."""
+        await asyncio.sleep(0)
+        while self.room_bytes <= 0:
+            await self.settle()
+
     async def progress(self) -> None:
         """Waits until more is acknowledged."""
         if self._error is None:

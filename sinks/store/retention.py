@@ -7,31 +7,23 @@ archived segment is only evicted: its file goes, and its traces stay as they are
 import asyncio
 import logging
 import time
-from collections.abc import Iterator
-from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 
 from sinks import disk
 from sinks.errors import NotFoundError, TracesinkError
-from sinks.store import files, format
+from sinks.store import files
 from sinks.store.archive import evicted
 from sinks.store.archive.layout import ExpiredError
 from sinks.store.archive.shelf import Shelf
 from sinks.store.catalog import Catalog, SegmentRow, Stage
-from sinks.store.chunk import Chunk
-from sinks.store.format import Block
-from sinks.store.rows import Extent, TraceRow
-from sinks.store.segment import Segment
+from sinks.store.keeping import KEPT_BYTES, copy_forward
+from sinks.store.rows import TraceRow
 from sinks.store.writer import LiveTrace, Writer
 
 log = logging.getLogger("tracesink")
 
 _MARKS_IN_TURN = 64
-_COPY_BYTES = 1024 * 1024
-_KEPT_BYTES = """SELECT sum(end_offset - offset) FROM extents JOIN segments ON number = segment
-    WHERE disk_bytes AND NOT skipped
-    AND sequence IN (SELECT sequence FROM traces WHERE kept UNION SELECT ?)"""
 _KEPT_IN = "kept AND sequence IN (SELECT sequence FROM members WHERE segment = ?)"
 
 
@@ -73,38 +65,32 @@ class Retention:
     async def remove(self, id: bytes) -> None:
         await self.recall()
         async with self.changing:
-            self._writer.revise(self._find(id), removed=True, kept=False)
+            self._writer.revise(self._writer.existing(id), removed=True, kept=False)
             await self._log.settle()
 
     async def keep(self, id: bytes, kept: bool) -> None:
         await self.recall()
         async with self.changing:
-            limit, row = self.policy.max_bytes, self._find(id).row
+            limit, row = self.policy.max_bytes, self._writer.existing(id).row
             away = await self._log.in_catalog(lambda c: evicted.only_in_archive(c, row))
             if kept and limit is not None:
-                total = await self._log.in_catalog(lambda c: c.value(_KEPT_BYTES, row.sequence))
+                total = await self._log.in_catalog(lambda c: c.value(KEPT_BYTES, row.sequence))
                 total += sum(e.end_offset - e.offset for e, _ in away if not e.skipped)
                 if total > limit // 2:
                     raise TracesinkError(
                         f"keeping trace {id.hex()} would hold {total} bytes, more than half of "
                         f"max-store-size; raise that, or release another with 'keep --release'"
                     )
-            trace = self._find(id)
+            trace = self._writer.existing(id)
             if kept and trace.evict and not trace.row.sealed:
                 raise TracesinkError(f"trace {id.hex()} is still open; keep it once it has ended")
             for segment in sorted({segment for _, segment in away if kept}):
                 try:
-                    await self._copy_forward(row, segment)
+                    await copy_forward(self._writer, self._shelf, row, segment)
                 except ExpiredError:
                     raise NotFoundError(f"trace {id.hex()} has expired from the archive") from None
-            self._writer.revise(self._find(id), kept=kept)
+            self._writer.revise(self._writer.existing(id), kept=kept)
             await self._log.settle()
-
-    def _find(self, id: bytes) -> LiveTrace:
-        trace = self._writer.find(id)
-        if trace is None or trace.row.removed:
-            raise NotFoundError(f"there is no trace {id.hex()}")
-        return trace
 
     async def enforce(self) -> int:
         """Drops the oldest segments for as long as the policy asks, and returns how many."""
@@ -146,7 +132,7 @@ class Retention:
             if segment.disk_bytes or (segment.number == last and not evicted.is_evicted(segment)):
                 return
             for row, _ in await self._log.in_catalog(partial(_survivors, segment=segment.number)):
-                await self._room()
+                await self._log.room()
                 if (trace := self._writer.find(row.id)) and not trace.row.removed:
                     self._mark(trace, has_bytes=False)
             await self._log.settle()
@@ -157,8 +143,8 @@ class Retention:
     async def _evict(self, segment: SegmentRow) -> None:
         number = segment.number
         for row in await self._log.in_catalog(lambda c: c.traces(_KEPT_IN, number)):
-            await self._room()
-            await self._copy_forward(row, segment)
+            await self._log.room()
+            await copy_forward(self._writer, self._shelf, row, segment)
         await self._log.settle()
         await self._log.in_catalog(lambda catalog: catalog.advance(number, Stage.ARCHIVED, 0))
         await asyncio.to_thread(self._unlink, segment)
@@ -184,19 +170,33 @@ class Retention:
         if max_bytes is None:
             return False
         total, kept = await self._log.in_catalog(
-            lambda c: (c.value("SELECT sum(disk_bytes) FROM segments"), c.value(_KEPT_BYTES, 0))
+            lambda c: (c.value("SELECT sum(disk_bytes) FROM segments"), c.value(KEPT_BYTES, 0))
         )
+        if kept > max_bytes // 2 and await self._release_growing():
+            return await self._is_due(segment)
         # If kept traces alone are over the limit, copying them round and round would not help.
         return total > max(max_bytes, kept * 3 // 2)
+
+    async def _release_growing(self) -> bool:
+        """A trace that was kept while its sender was away must not lift the limit on its return."""
+        growing = [
+            t for t in self._writer.live.values() if t.row.kept and t.evict and not t.row.sealed
+        ]
+        for trace in growing:
+            self._writer.revise(trace, kept=False)
+            log.warning("trace %s has grown too large to be kept", trace.row.id.hex())
+        if growing:
+            await self._log.settle()
+        return bool(growing)
 
     async def _drop(self, segment: SegmentRow) -> None:
         number = segment.number
         members = await self._log.in_catalog(lambda c: _survivors(c, number))
         for nth, (row, has_bytes) in enumerate(members):
             if nth % _MARKS_IN_TURN == 0:
-                await self._room()
+                await self._log.room()
             if row.kept:
-                await self._copy_forward(row, segment)
+                await copy_forward(self._writer, self._shelf, row, segment)
             elif (trace := self._writer.find(row.id)) and not trace.row.removed:
                 self._mark(trace, has_bytes)
         await self._log.settle()
@@ -226,54 +226,6 @@ class Retention:
         disk.remove(files.packed_path(self._writer.folder, segment.id))
         disk.remove(self._writer.folder / segment.id.name)
 
-    async def _room(self) -> None:
-        await asyncio.sleep(0)
-        while self._log.room_bytes <= 0:
-            await self._log.settle()
-
-    async def _copy_forward(self, row: TraceRow, segment: SegmentRow) -> None:
-        """Appends the trace's blocks in the segment to the log again, at the same offsets."""
-        extents = await self._log.in_catalog(lambda c: _extents_in(c, row, segment.number))
-        batches = self._batches(segment, [extent for extent in extents if not extent.skipped])
-        while batch := await asyncio.to_thread(next, batches, None):
-            await self._room()
-            trace = self._find(row.id)
-            streams = {stream.row.number: stream for stream in trace.streams.values()}
-            for block, chunk in batch:
-                self._writer.introduce(trace, streams[block.stream], block.body_bytes)
-                self._log.append(row.id, block.stream, chunk, block.received_ns)
-        trace = self._find(row.id)
-        for stream in trace.streams.values():
-            self._writer.introduce(trace, stream)
-            for extent in extents:
-                if extent.skipped and extent.stream == stream.row.number:
-                    self._log.skip(row.id, extent.stream, extent[2:4], extent[4:6])
-        self._writer.revise(trace)
-
-    def _batches(
-        self, row: SegmentRow, extents: list[Extent]
-    ) -> Iterator[list[tuple[Block, Chunk]]]:
-        if extents and files.find_segment(self._writer.folder, row.id):
-            file = files.open_segment(self._writer.folder, row.id)
-        elif extents and row.id in self._shelf:
-            file = self._shelf.open(row.id)
-        else:
-            return
-        wanted = {extent[:2] for extent in extents}
-        start, end = min(e.position for e in extents), max(e.end_position for e in extents)
-        batch, size = [], 0
-        with closing(Segment(row.id, file)) as segment:
-            for block in segment.blocks(start, end):
-                if not isinstance(block, Block) or block.kind != format.DATA:
-                    continue
-                if (block.trace, block.stream) in wanted and (chunk := segment.chunk(block)):
-                    batch.append((block, chunk._replace(payload=bytes(chunk.payload))))
-                    size += block.end - block.position
-                if size >= _COPY_BYTES or len(batch) >= _MARKS_IN_TURN:
-                    yield batch
-                    batch, size = [], 0
-        yield batch
-
 
 def _oldest(catalog: Catalog) -> SegmentRow | None:
     row = catalog.db.execute("SELECT * FROM segments ORDER BY number LIMIT 1").fetchone()
@@ -295,13 +247,4 @@ def _survivors(catalog: Catalog, segment: int) -> list[tuple[TraceRow, bool]]:
         (row, row.sequence in with_bytes)
         for row, last_segment in catalog.members(segment)
         if not row.removed and (row.kept or not row.sealed or last_segment > segment)
-    ]
-
-
-def _extents_in(catalog: Catalog, row: TraceRow, segment: int) -> list[Extent]:
-    return [
-        extent
-        for stream in catalog.streams(row)
-        for extent, where in catalog.extents(row, stream.number)
-        if where.number == segment
     ]

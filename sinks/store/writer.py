@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from sinks.errors import TracesinkError
+from sinks.errors import NotFoundError, TracesinkError
 from sinks.store import files
 from sinks.store.catalog import Catalog, is_damage
 from sinks.store.chunk import Chunk, Position, reaches
@@ -97,6 +97,12 @@ class Writer:
         return row and LiveTrace(
             row, {s.name or f"\0{s.number}": LiveStream(s, (s.offset, s.record)) for s in streams}
         )
+
+    def existing(self, id: bytes) -> LiveTrace:
+        trace = self.find(id)
+        if trace is None or trace.row.removed:
+            raise NotFoundError(f"there is no trace {id.hex()}")
+        return trace
 
     def create(
         self, id: bytes, device: str, tags: Mapping[str, str], nonce: int, continues: bytes = b""

@@ -179,3 +179,26 @@ async def test_a_power_cut_at_every_step_of_retention_keeps_every_retained_trace
         if not disk.crashed:
             break
     assert crash_at > 20 and "0" not in check_whole_or_gone(folder, names)
+
+
+async def test_kept_traces_of_tiny_records_never_send_retention_round_in_circles(tmp_path):
+    async with writing(tmp_path, segment_bytes=10_000) as writer:
+        await put(writer, "lines", [b"line"] * 1000)
+        retention = Retention(writer, Policy(max_bytes=80_000))
+        with pytest.raises(TracesinkError, match="more than half"):
+            await retention.keep(trace_id("lines"), True)
+        await Retention(writer, Policy()).keep(trace_id("lines"), True)
+        await fill(writer, ["new"])
+        assert await retention.enforce() == 0
+    assert check_whole_or_gone(tmp_path, ["new"])
+
+
+async def test_a_kept_trace_that_resumes_cannot_outgrow_the_limit(tmp_path):
+    async with writing(tmp_path, segment_bytes=10_000) as writer:
+        retention = Retention(writer, Policy(max_bytes=80_000))
+        await put(writer, "log", [b"so far"], seal=False)
+        await retention.keep(trace_id("log"), True)
+        writer.attach(writer.find(trace_id("log")), lambda trace: None)
+        await put(writer, "log", records_of("log", 60), seal=False)
+        await retention.enforce()
+    assert disk_bytes(tmp_path) < 100_000
