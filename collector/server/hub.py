@@ -23,6 +23,7 @@ log = logging.getLogger("tracesink")
 _COMMIT_DELAY_S = 0.005
 _DEFAULT_MIN_FREE_BYTES = 1024 * 1024 * 1024
 _HISTORY_TICKS = 600
+# Less costs a flood much and gains a light sender little: see docs/performance.md.
 _BACKLOG_BESIDE_LIGHT_BYTES = 2 * 1024 * 1024
 _SCRAPS_BYTES = 1024 * 1024
 
@@ -161,8 +162,10 @@ class Hub:
             debts.append(_Debt(ticket, peer, received, time.monotonic()))
 
     def commit(self, *, now: bool) -> None:
-        """Unless someone may be waiting `now`, gives the array a moment to fill."""
-        if now:
+        """Gives the array a moment to fill, unless someone may be waiting `now` or it may not."""
+        if now or (
+            self.gate.has_light_senders and self.pool_used_bytes >= _BACKLOG_BESIDE_LIGHT_BYTES // 2
+        ):
             self._commit()
         elif self._commit_timer is None:
             self._commit_timer = asyncio.get_running_loop().call_later(
