@@ -3,16 +3,14 @@
 import glob
 import hashlib
 import os
-import re
 import shutil
 import stat
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 _SCRATCH_SUFFIXES = (".tmp", ".temp", ".part", ".partial", ".filepart", ".crdownload", ".swp", "~")
-_COMMON_WORDS = frozenset(("debug", "buffer", "output", "trace", "etdump"))
 _DOOMED = ".tracesink-doomed-"
 _TRASH = ".tracesink-trash-"
 
@@ -28,31 +26,9 @@ class File(NamedTuple):
     inode: int
 
 
-class Half(NamedTuple):
-    """A dump and its debug buffer share `words`, as `run1.etdp` and `run1_debug.bin` do."""
-
-    kind: Literal["dump", "buffer", "maybe buffer"]
-    words: tuple[str, ...]
-
-
 def is_scratch(name: str) -> bool:
     """Whether the name is one that programs give a file until it is finished."""
     return name.startswith(".") or name.lower().endswith(_SCRATCH_SUFFIXES)
-
-
-def half(name: str) -> Half | None:
-    stem, _, suffix = name.lower().rpartition(".")
-    if suffix not in ("etdp", "etdump", "bin"):
-        return None
-    words = tuple(w for w in re.findall(r"[^\W\d_]+|\d+", stem) if w not in _COMMON_WORDS)
-    if suffix == "bin" and "debug" in stem:
-        return Half("buffer", words)
-    return Half("dump" if suffix != "bin" or "etdump" in stem else "maybe buffer", words)
-
-
-def coming_half(scratch: str) -> Half | None:
-    """What a file like `.debug.bin.x7Yq` or `debug.bin.part` will be once it has arrived."""
-    return half(scratch.rpartition(".")[0])
 
 
 def look(folder: str, name: str) -> list[File]:
@@ -101,13 +77,6 @@ def digest(files: list[File]) -> bytes:
 
 def _hash(value: object) -> bytes:
     return hashlib.sha256(ascii(value).encode()).digest()[:16]
-
-
-def is_short_dump(file: File) -> bool:
-    """Whether it is a dump that says it is longer, as one is while a copy stalls."""
-    with open(file.path, "rb") as opened:
-        header = opened.read(12)
-    return header[8:] == b"ED00" and int.from_bytes(header[:4], "little") + 4 > file.size
 
 
 def open_for_writing() -> set[str]:

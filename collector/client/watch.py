@@ -6,14 +6,14 @@ at in every round; entries that were sent take turns, within a budget of time.
 
 import os
 import time
-from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 from collector.client import folder as entries
 from collector.client.errors import NoProgressError
-from collector.client.folder import File, half
+from collector.client.folder import File
+from collector.client.pairs import Halves, coming_half, half, seems_partial
 from collector.client.pusher import Pusher, UnfitError
 from collector.client.state import State
 from sinks.errors import TracesinkError
@@ -55,8 +55,8 @@ class Watcher:
         self._pusher = pusher
         self._rules = rules
         self._names: set[str] = set()
-        self._halves: defaultdict[tuple[str, ...], set[str]] = defaultdict(set)
         self._unsent: dict[str, _Unsent] = {}
+        self._halves = Halves(self._unsent, self._is_file)
         self._stamps: dict[str, bytes] = {}  # Of the entries that need nothing more.
         self._gone = dict.fromkeys(name for name in state.sizes() if name != _SEED)
         self._sweep: list[str] = []
@@ -118,8 +118,7 @@ class Watcher:
         self._list_at_s = start_s + 20 * (time.monotonic() - start_s)
         for name in new:
             self._gone.pop(name, None)
-            if found := half(name):
-                self._halves[found.words].add(name)
+            self._halves.add(name)
             self._look(name)
         for name in vanished:
             self._forget(name)
@@ -134,10 +133,7 @@ class Watcher:
         for known in (self._unsent, self._stamps, self._told, self._arriving):
             known.pop(name, None)
         self._failed.discard(name)
-        if found := half(name):
-            self._halves[found.words].discard(name)
-            if not self._halves[found.words]:
-                del self._halves[found.words]
+        self._halves.discard(name)
         if self._state.get(name):
             self._gone[name] = None
 
@@ -161,7 +157,7 @@ class Watcher:
         return None
 
     def _look_at_scratch(self, name: str) -> None:
-        if entries.coming_half(name):
+        if coming_half(name):
             files, now_s = entries.look(self._folder, name), time.monotonic()
             if name not in self._arriving or self._arriving[name].files != files:
                 self._arriving[name] = _Unsent(files, now_s, now_s)
@@ -205,7 +201,7 @@ class Watcher:
         group = {name: self._unsent[name].files for name in names}
         files = [file for name in names for file in group[name]]
         try:
-            if _seems_partial(files) and self._waited_s(names) < self._rules.pair_wait_s:
+            if seems_partial(files) and self._waited_s(names) < self._rules.pair_wait_s:
                 return
             self._push(group, files)
         except (NoProgressError, BrokenPipeError):
@@ -222,7 +218,7 @@ class Watcher:
         since_s = max(entry.since_s for entry in unsent)
         if mine := half(names[0]):
             for scratch in list(self._arriving):
-                coming = entries.coming_half(scratch)
+                coming = coming_half(scratch)
                 if coming and coming.words in (mine.words, ()):
                     self._look(scratch)
                     since_s = max(since_s, self._arriving[scratch].since_s)
@@ -232,30 +228,9 @@ class Watcher:
         """The unsent file that completes this one. A half that was sent belongs to another run."""
         if not (mine := half(name)) or not self._is_file(name):
             return None
-        for other in self._halves[mine.words] | self._halves.get((), set()):
+        for other in self._halves.near(mine):
             self._look(other)
-        dumps, buffers = self._unsent_halves(mine.words)
-        if not (dumps and buffers) and len(self._unsent) < 100:
-            # As in `mv2.etdp` and `debug.bin`, where only one of the two says whose it is.
-            dumps, buffers = self._unsent_halves(None)
-            if not any(found.words == () for found in filter(None, map(half, dumps + buffers))):
-                return None
-        if len(dumps) == len(buffers) == 1 and name in (*dumps, *buffers):
-            return buffers[0] if name in dumps else dumps[0]
-        return None
-
-    def _unsent_halves(self, words: tuple[str, ...] | None) -> tuple[list[str], list[str]]:
-        """The dumps and buffers with these words; or, for `None`, all that have no match."""
-        kinds: defaultdict[str, list[str]] = defaultdict(list)
-        for name in self._unsent if words is None else self._halves[words]:
-            found = half(name)
-            if not found or name not in self._unsent or not self._is_file(name):
-                continue
-            if words is not None or not all(self._unsent_halves(found.words)):
-                kinds[found.kind].append(name)
-        return kinds["dump"], kinds["buffer"] or (
-            kinds["maybe buffer"] if words is not None else []
-        )
+        return self._halves.partner(name, mine)
 
     def _is_file(self, name: str) -> bool:
         return self._unsent[name].files[0].path == os.path.join(self._folder, name)
@@ -315,12 +290,3 @@ class Watcher:
         if self._told.get(name) != notice:
             self._told[name] = notice
             self._pusher.on_notice(notice)
-
-
-def _seems_partial(files: list[File]) -> bool:
-    """Whether these are a dump without a buffer, the reverse, or a dump that is not all there."""
-    kinds = [(found.kind, file) for file in files if (found := half(file.name))]
-    dumps = [file for kind, file in kinds if kind == "dump"]
-    if not dumps:
-        return any(kind == "buffer" for kind, _ in kinds)
-    return len(dumps) == len(kinds) or any(map(entries.is_short_dump, dumps))
