@@ -62,7 +62,7 @@ class NamedDataMap:
         if len(internal) > 1:
             raise AmbiguousError(
                 f"{source.name} has {len(internal)} programs ({listing(internal)}); "
-                "choose one with --program"
+                "keep one there, or choose one with the --program of 'tracesink data'"
             )
         if not external and not internal:
             raise NotFoundError(

@@ -1,6 +1,7 @@
 """Opens the file that `-o` names, so that a failure never leaves half a result there."""
 
 import os
+import shutil
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -18,15 +19,24 @@ def output_file(name: str | Path, *, printable: bool = False) -> Iterator[Binary
             raise TracesinkError("the output is binary; give -o a path, or redirect it")
         yield sys.stdout.buffer
         return
+    if not os.path.basename(name) or os.path.isdir(name):
+        raise TracesinkError(f"{str(name)!r} names a folder; give -o a file's name")
     if os.path.exists(name) and not os.path.isfile(name):
         with open(name, "wb") as device:
             yield device
         return
     path = Path(name).resolve()
-    path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".tracesink-{os.urandom(8).hex()}.partial")
     try:
-        with partial.open("xb") as file:
+        if not path.parent.exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
+        file = partial.open("xb")
+    except OSError as error:
+        raise TracesinkError(f"cannot write {name}: {error.strerror}") from None
+    try:
+        with file:
+            if path.exists():
+                shutil.copymode(path, partial)
             yield file
         partial.replace(path)
     finally:

@@ -109,6 +109,14 @@ def test_a_missing_buffer_or_an_empty_dump_is_no_pass():
     assert "no events" in compare(whole, made())["errors"][0]
 
 
+def test_a_trace_that_logged_no_values_is_no_pass():
+    whole, bare = read_case("mlp"), read_case("profile_only")
+    for pair in ((whole, bare), (bare, whole)):
+        (error,) = compare(*pair)["errors"]
+        assert error.startswith(f"{bare.source.name} logged no values")
+        assert compare(*pair, values=False)["errors"] == []
+
+
 def timed(durations, other=1000, **options):
     runs = ([*kernel("a", 0, d, 0), *kernel("b", 0, other, 1)] for d in durations)
     return made(*runs, **options)

@@ -45,6 +45,29 @@ def test_a_failed_export_leaves_what_was_there(tmp_path):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["out.npz", "trace.etdp"]
 
 
+@pytest.mark.parametrize(
+    ("output", "message"),
+    [
+        ("new/", "'new/' names a folder"),
+        (".", "'.' names a folder"),
+        ("", "'' names a folder"),
+        ("file/out.csv", "cannot write file/out.csv: Not a directory"),
+    ],
+)
+def test_an_output_that_cannot_be_a_file_is_named(tmp_path, output, message):
+    (tmp_path / "file").touch()
+    options = ["--format", "csv", "-o", output]
+    assert message in error_line("export", case("mlp"), *options, cwd=tmp_path)
+    assert [path.name for path in tmp_path.iterdir()] == ["file"]
+
+
+def test_a_private_output_stays_private_when_replaced(tmp_path):
+    path = tmp_path / "out.npz"
+    path.touch(0o600)
+    tracesink("export", case("mlp"), "--format", "npz", "-o", path, umask=0o022)
+    assert (path.read_bytes()[:2], path.stat().st_mode & 0o777) == (b"PK", 0o600)
+
+
 def to_push(files, *options):
     parser = argparse.ArgumentParser()
     add_filter_options(parser)
@@ -68,3 +91,15 @@ def test_a_push_filter_never_lets_an_unrecognised_buffer_through():
         to_push(dump | {"values": case("cnn") / "debug.bin"}, "--exclude", ".*relu.*")
     with pytest.raises(TracesinkError, match="needs an ETDump"):
         to_push({"debug.bin": case("mlp") / "debug.bin"}, "--exclude", ".*relu.*")
+
+
+def test_a_push_filter_is_not_misled_by_a_file_with_debug_in_its_name(tmp_path):
+    (tmp_path / "symbols").write_bytes(b"symbols" * 200_000)
+    symbols = {"debug_symbols.bin": tmp_path / "symbols"}
+    capture = {"trace.etdp": case("mlp") / "trace.etdp", "tensors.bin": case("mlp") / "debug.bin"}
+    for name in ("debug_symbols.bin", "debug.bin"):
+        with pytest.raises(TracesinkError, match=r"which of tensors\.bin, debug.*nothing was sent"):
+            to_push(capture | {name: tmp_path / "symbols"}, "--exclude", ".*relu.*")
+    times = {"trace.etdp": case("profile_only") / "trace.etdp"}
+    sent = to_push(times | symbols, "--exclude", ".*relu.*")
+    assert sent["debug_symbols.bin"] == b"symbols" * 200_000

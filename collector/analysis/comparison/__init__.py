@@ -88,9 +88,9 @@ def _model_difference(baseline: ETDump, candidate: ETDump) -> str | None:
         if first.get(place) != second.get(place):
             before, after = (" or ".join(side.get(place, ["absent"])) for side in (first, second))
             return (
-                f"the traces are of different models, or took different branches: instruction "
-                f"{place[1]} is {before} in {baseline.source.name} and {after} in "
-                f"{candidate.source.name}"
+                "the traces are of different models, took different branches or were filtered "
+                f"differently: instruction {place[1]} is {before} in {baseline.source.name} and "
+                f"{after} in {candidate.source.name}"
             )
     return None
 

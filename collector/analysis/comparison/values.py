@@ -57,7 +57,12 @@ def compare_values(
     """The first run with values is paired with the other dump's first, and so on."""
     result = ValueComparison()
     runs = [_runs_with_values(dump) for dump in (baseline, candidate)]
-    if len(runs[0]) != len(runs[1]):
+    if bool(runs[0]) != bool(runs[1]):
+        result.errors.append(
+            f"{(candidate if runs[0] else baseline).source.name} logged no values, so none were "
+            "compared; capture it with a debug buffer, or compare only times with --no-values"
+        )
+    elif len(runs[0]) != len(runs[1]):
         result.notes.append(
             f"{baseline.source.name} logged values in {len(runs[0])} runs and "
             f"{candidate.source.name} in {len(runs[1])}, so those of {min(map(len, runs))} "

@@ -166,9 +166,14 @@ def _find_buffer(source: Source, dump: Part, used_bytes: int) -> Part | Tracesin
 
     paired = [part for part in usual or binary if _words(part) == _words(dump)]
     paired = paired if usual else [part for part in paired if _fits(part, used_bytes)]
-    if len(paired) == 1 and _words(dump) not in map(_words, rivals):
+    is_paired = len(paired) == 1 and _words(dump) not in map(_words, rivals)
+    if is_paired and rivals:
         return paired[0]
-    candidates = usual or [part for part in others if not lone_file and _fits(part, used_bytes)]
+    # A name may be that of a stale buffer, or of `debug_symbols.bin`. So it does not rule out
+    # another file that fits better, and `debug` alone counts only for a dump that has tensors.
+    candidates = paired if is_paired else usual if used_bytes else []
+    if not lone_file and not any(_fits(part, used_bytes) for part in candidates):
+        candidates = [*candidates, *(part for part in others if _fits(part, used_bytes))]
     if len(candidates) > 1 or (candidates and rivals):
         return AmbiguousError(
             f"cannot tell which debug buffer belongs to {dump.name} of {source.name} "
