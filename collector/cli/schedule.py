@@ -70,6 +70,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    if args.json and getattr(args, "output", None) == "-":
+        raise ScheduleError("stdout cannot take two things; give -o a path")
     status: int = args.handler(args)
     return status
 
@@ -185,7 +187,7 @@ def _write_schedule(args: argparse.Namespace, schedule: Schedule, **fields: obje
 
 def _write(args: argparse.Namespace, text: str) -> None:
     # As bytes, so that no platform rewrites the CSV's line ends.
-    with output_file(args.output or "-") as file:
+    with output_file(args.output or "-", printable=True) as file:
         file.write(text.encode())
 
 

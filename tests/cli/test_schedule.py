@@ -1,5 +1,9 @@
 import gzip
+import sys
 
+import pytest
+
+from collector.cli import main
 from tests.support import needs
 from tests.support.cli import error_line, tracesink, tracesink_json
 from tests.support.schedules import CLEAN, cells, saved_forms
@@ -100,3 +104,16 @@ def test_draw_writes_the_picture_and_prints_its_numbers(tmp_path):
     assert timeline["lanes"][0]["actions"][1] == {"action": "0B0", "start": 4, "end": 6}
     assert picture.read_text().startswith("<svg")
     assert tracesink("schedule", "draw", "-", input=plan.read_text()).stdout == picture.read_text()
+
+
+@pytest.mark.parametrize(("command", "start"), [("format", "0F0,0B0\r\n"), ("draw", "<svg")])
+def test_a_result_is_printed_on_a_terminal(command, start, tmp_path, capsys, monkeypatch):
+    (tmp_path / "plan.csv").write_text("0F0,0B0")
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    assert main(["schedule", command, str(tmp_path / "plan.csv")]) == 0
+    assert capsys.readouterr().out.startswith(start)
+
+
+def test_json_never_shares_stdout_with_the_csv():
+    line = error_line("schedule", "format", "-", "-o", "-", "--json", input="0F0,0B0")
+    assert "give -o a path" in line

@@ -30,7 +30,8 @@ def decode(data: bytes | str) -> str:
     text = data if isinstance(data, str) else data.decode(errors="replace")
     if "\0" in text:
         raise ScheduleError(
-            "the file is not UTF-8 text (is it UTF-16, or a workbook?); save it as 'CSV UTF-8'"
+            "the file is not UTF-8 text (is it UTF-16, compressed, or a workbook?); "
+            "save it as 'CSV UTF-8'"
         )
     return text
 
@@ -47,6 +48,11 @@ def is_action(tidied: str) -> bool:
 def is_attempt(tidied: str) -> bool:
     """Whether the cell is an action or a mistyped one, rather than prose."""
     return _ATTEMPT.match(tidied) is not None
+
+
+def is_spaced_action(tidied: str) -> bool:
+    """Whether the cell is like `1 F0`. A model's size, as in `8 B`, is not."""
+    return tidied[-1:].isdigit() and is_action(tidied.replace(" ", ""))
 
 
 def is_run_of_actions(tidied: str) -> bool:

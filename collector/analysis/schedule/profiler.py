@@ -12,6 +12,8 @@ from collector.analysis.source import Part
 
 MAX_LABELS = 1_000_000
 MAX_RANKS = 1_000_000
+# A job may have labels of its own, such as `PP:step`.
+_ACTION_LABEL = re.compile(r"PP:[0-9(]")
 _GPIPE_LABEL = re.compile(r"(F)orward ([0-9]{1,6})|(B)ackward ([0-9]{1,6})")
 _PIPELINE_GROUP = re.compile(r"(?<![a-z])pp(?![a-z])|pipe", re.IGNORECASE)
 
@@ -45,7 +47,7 @@ class _Events:
         if not isinstance(event, dict) or event.get("cat") != "user_annotation":
             return
         name = str(event.get("name"))
-        if name.startswith("PP:"):
+        if _ACTION_LABEL.match(name):
             self.actions.append(Span(Action.parse(name[3:]), *_times(event)))
         elif match := _GPIPE_LABEL.fullmatch(name):
             action = Action(0, match[1] or match[3], int(match[2] or match[4]))

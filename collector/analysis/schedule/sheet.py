@@ -127,7 +127,9 @@ def _holds_actions(row: list[str], *, below_a_rank: bool = False) -> bool:
     texts = [cells.tidy(cell) for cell in row]
     if any(cells.is_action(text) or cells.is_run_of_actions(text) for text in texts):
         return True
-    attempts = sum(cells.is_attempt(text) and " " not in text for text in texts)
+    attempts = sum(
+        cells.is_spaced_action(text) if " " in text else cells.is_attempt(text) for text in texts
+    )
     return attempts >= (1 if below_a_rank else 2)
 
 
@@ -164,7 +166,7 @@ def _take_labels(sheet: Sheet, lines: list[_Line]) -> None:
     label_column = 0
     while True:
         column = [cells.tidy(line.cells[sheet.margin]) for line in lines]
-        if any(cells.is_attempt(text) or cells.is_action(text) for text in column):
+        if any(map(cells.is_attempt, column)) or _holds_actions(column, below_a_rank=True):
             break
         if any(column):
             numbers = [_NUMBERED_LABEL.fullmatch(text[:100]) for text in column]

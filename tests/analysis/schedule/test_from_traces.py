@@ -77,6 +77,7 @@ def test_traces_may_be_gzipped_doubled_shuffled_and_among_other_files():
 
 def test_the_gpus_copies_of_labels_and_odd_events_are_passed_over():
     more = [event("PP:0F0", 3, cat="gpu_user_annotation"), 7, None, {"cat": [], "name": {}}]
+    more.append(event("PP:step", 0, 1000))
     assert extracted(rank(0, more=more), rank(1)) == saved(ROWS)
 
 

@@ -62,6 +62,8 @@ def test_one_stray_w_is_not_taken_for_the_old_dialect():
         (b"0F0,0B0\n1X0,1Y0\n", "row 2, column A: '1X0' is not an action.*1 more"),
         (b"0X0,0Y0\n1F0,1B0\n", "row 1, column A: '0X0' is not an action"),
         (b"(0F1;0B0,0F2,(0F3;0B1)OVERLAP_F_B", "row 1, column A: '.0F1;0B0' is not an action"),
+        (b"0F0,0B0\n1 F0,1 B0\n", "row 2, column A: '1 F0' is not an action"),
+        (b"(x)OVERLAP_F_B 0F0\nr,0F0,0B0,0F1", "row 1, column A: .* one separator"),
         (b"0F0,0B0,slow!\n", "row 1, column C: 'slow!' is not an action"),
         (b"0F0,0F1,0B0,0B1\n1F0;1B0\n", "row 2, column A: .* one separator"),
         (b"0F0,0F1,0B0,0B1\n1F0 1B0\n", "row 2, column A: .* one separator"),
