@@ -1,6 +1,7 @@
 """The `--follow` half of `push`, apart so that a plain push does not load it."""
 
 import argparse
+import os
 from contextlib import closing
 from pathlib import Path
 
@@ -19,7 +20,7 @@ def run_follow(args: argparse.Namespace) -> int:
         raise TracesinkError("filters work on ETDumps, not on the lines that --follow sends")
     given = Path(args.paths[0]).absolute()
     # The log's own name may be a link that is pointed at each new file in turn.
-    path = given.parent.resolve() / given.name
+    path = Path(os.path.realpath(given.parent), given.name)
     try:
         with (
             stopping() as stopped,

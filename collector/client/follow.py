@@ -39,6 +39,9 @@ def follow(
     with closing(LogFile(path, place, on_notice)) as log:
         if place:
             on_notice(f"going on where the last run stopped; remove {state.path} to start over")
+        else:
+            # Without it, the next run would take what is rotated meanwhile for older history.
+            state.update({"place": log.place()})
         done = threading.Event()
         # While the daemon is down, the log may be rotated more than once.
         lookout = threading.Thread(target=_keep_looking, args=(log, done), daemon=True)

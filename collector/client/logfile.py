@@ -94,6 +94,10 @@ class LogFile:
     ) -> _Cursor | None:
         """The file that was read up to here, under any name beside the log, or a copy of it."""
         same = [path for path, status in self._beside() if status.st_ino == inode]
+        if not offset:
+            # With no mark, only its name tells it from another file that was given its inode.
+            own = Path(os.path.realpath(self._path))
+            same = [path for path in same if path == own or self._is_plain_rotation(path)]
         copies = [path for path, status in self._rotated() if status.st_mtime_ns >= mtime_ns]
         for path in same + (copies + also if offset else []):
             with suppress(OSError, TracesinkError):
@@ -106,7 +110,7 @@ class LogFile:
 
     def _beside(self) -> Iterator[tuple[Path, os.stat_result]]:
         with suppress(OSError):
-            for path in self._path.resolve().parent.iterdir():
+            for path in Path(os.path.realpath(self._path)).parent.iterdir():
                 with suppress(OSError):
                     yield path, path.stat()
 
@@ -114,6 +118,10 @@ class LogFile:
         """Files like `app.log.1` and `app.log-20260301.gz`, oldest first."""
         found = [pair for pair in self._beside() if self._rotated_name.fullmatch(pair[0].name)]
         return sorted(found, key=lambda pair: pair[1].st_mtime_ns)
+
+    def _is_plain_rotation(self, path: Path) -> bool:
+        compressed = path.suffix[1:2].isalpha() and path.suffix != self._path.suffix
+        return bool(self._rotated_name.fullmatch(path.name)) and not compressed
 
     def _is_open(self, inode: int) -> bool:
         return any(cursor.inode == inode for cursor in self._cursors)
@@ -141,7 +149,7 @@ class LogFile:
         for path, status in rotated.items():
             if status.st_mtime_ns <= self._newest_ns or status.st_ino == current.inode:
                 continue
-            if path.suffix[1:2].isalpha() and path.suffix != self._path.suffix:
+            if not self._is_plain_rotation(path):
                 # Until the plain file goes, its compressed copy has the time of the compression.
                 unread = not self._cursors or status.st_mtime_ns > self._last_write_ns()
                 if unread and path.with_suffix("") not in rotated:
@@ -176,6 +184,10 @@ class LogFile:
                 # Checked after the read, so that new contents are never taken for the old's rest.
                 if cursor.mark_at(start) != cursor.mark:
                     return lines + self._start_over(cursor), True
+                # With nothing read yet, a truncation shows only by the copy that it leaves.
+                changed = not start and status.st_mtime_ns != cursor.mtime_ns
+                if changed and cursor is self._cursors[-1] and self._open_copies(cursor):
+                    return lines, True
                 cursor.mtime_ns = status.st_mtime_ns
                 self._newest_ns = max(self._newest_ns, status.st_mtime_ns)
                 if data:
@@ -195,11 +207,26 @@ class LogFile:
         """After a truncation. What `copytruncate` saved of the unread lines is read first."""
         copy = self._find(-1, cursor.offset, cursor.mark, cursor.mtime_ns, [])
         self._notify(f"{self._path} was truncated; reading it from the start")
-        cursor.offset, cursor.mark = 0, b""
+        cursor.offset, cursor.mark, cursor.mtime_ns = 0, b"", 0
         if copy:
             copy.held, cursor.held = cursor.held, bytearray()
             self._cursors.insert(self._cursors.index(cursor), copy)
         return cursor.take_held()
+
+    def _open_copies(self, current: _Cursor) -> bool:
+        """Puts the unread copies that `copytruncate` made before the log; says if there are any."""
+        count = len(self._cursors)
+        for path, status in self._rotated():
+            unread = status.st_mtime_ns > self._newest_ns and not self._is_open(status.st_ino)
+            if unread and self._is_plain_rotation(path):
+                with suppress(FileNotFoundError):
+                    copy = _open(path)
+                    # Until it is truncated, the log itself still holds what the copy does.
+                    if copy.mark_at(status.st_size) == current.mark_at(status.st_size):
+                        copy.file.close()
+                    else:
+                        self._cursors.insert(-1, copy)
+        return len(self._cursors) > count
 
     def _close_old(self, statuses: list[os.stat_result]) -> None:
         """Call only when every file has been read to its end."""

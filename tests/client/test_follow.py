@@ -112,18 +112,54 @@ def test_unread_lines_are_found_after_a_rotation(log, how, restart):
             assert drain(restarted if restart else reader) == [b"two\n", b"three\n"]
 
 
+@pytest.mark.parametrize("restart", [False, True])
+@pytest.mark.parametrize("read_before", [b"", b"0\n"])
 @pytest.mark.parametrize("how", ["create", "copytruncate"])
-def test_a_restart_catches_up_on_several_rotations(log, how):
-    append(log, b"0\n")
+def test_several_rotations_between_two_reads_lose_nothing(log, how, read_before, restart):
+    append(log, read_before)
+    with reading(log) as reader:
+        assert b"".join(drain(reader)) == read_before
+        for line in (b"1\n", b"2\n", b"3\n"):
+            append(log, line)
+            logrotate(log, how)
+        append(log, b"4\n")
+        with reading(log, reader.place()) as restarted:
+            assert drain(restarted if restart else reader) == [b"1\n", b"2\n", b"3\n", b"4\n"]
+
+
+def test_a_copy_whose_truncation_is_still_to_come_doubles_nothing(log):
+    append(log, b"one\n")
+    with reading(log) as reader:
+        append(log.with_name("app.log.1"), b"one\n")
+        assert drain(reader) == [b"one\n"]
+        log.write_bytes(b"two\n")
+        assert drain(reader) == [b"two\n"]
+
+
+@pytest.mark.parametrize("stranger", ["other.log", "app.log.2.gz"])
+def test_a_file_that_took_over_the_inode_of_an_empty_log_is_not_sent(log, stranger):
+    append(log, b"")
     with reading(log) as reader:
         drain(reader)
         place = reader.place()
-    for line in (b"1\n", b"2\n", b"3\n"):
-        append(log, line)
-        logrotate(log, how)
-    append(log, b"4\n")
+    append(log.rename(log.with_name(stranger)), b"not the log's\n")
+    append(log, b"one\n")
     with reading(log, place) as reader:
-        assert drain(reader) == [b"1\n", b"2\n", b"3\n", b"4\n"]
+        assert drain(reader) == [b"one\n"]
+
+
+def test_a_first_run_that_found_no_line_still_keeps_its_place(daemon, log):
+    append(log, b"")
+    with following(daemon, log) as command:
+        command.lines(1)
+        command.stop()
+    append(log, b"one\n")
+    logrotate(log, "create")
+    append(log, b"two\n")
+    with following(daemon, log) as command:
+        (id,) = command.lines(1)
+        command.stop()
+    assert daemon.records(id, "app.log") == [b"one\n", b"two\n"]
 
 
 def test_a_restart_says_what_was_compressed_meanwhile(log):
@@ -228,7 +264,7 @@ def test_a_stop_without_a_daemon_leaves_the_rest_to_the_next_run(daemon, log):
 def test_a_crash_after_the_trace_was_completed_doubles_nothing(daemon, log, tmp_path):
     class Dying(State):
         def update(self, changes):
-            if changes["batch"] is None:
+            if changes == {"batch": None}:
                 raise SystemExit
             super().update(changes)
 
@@ -254,6 +290,9 @@ def test_mistakes_get_one_line(daemon, log):
     assert "not a regular file" in error_line(*push, "--follow", log.parent)
     assert "ETDumps" in error_line(*push, "--follow", log, "--include", "x")
     assert "goes with --follow" in error_line(*push, log, "--state", log.parent)
+    log.symlink_to(log.name)
+    for path in (log, log / "below"):
+        assert "symbolic links" in error_line(*push, "--follow", path)
 
 
 def test_a_plain_push_loads_none_of_the_inputs():
