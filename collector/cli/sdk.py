@@ -17,17 +17,18 @@ from sinks.errors import TracesinkError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("dir", type=Path, metavar="DIR", help="the folder; it is made if needed")
+    parser.add_argument("dir", metavar="DIR", help="the folder; it is made if needed")
     parser.add_argument("--force", action="store_true", help="replace files that differ")
     add_json(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    if args.dir.is_file():
-        raise TracesinkError(f"{args.dir} is a file; name a folder")
+    folder = Path(args.dir)
+    if not args.dir or folder.is_file():
+        raise TracesinkError(f"{args.dir!r} is not a folder; name a folder")
     root = Path(str(files("collector.client") / "c"))
     sources = {
-        args.dir / path.relative_to(root): path.read_bytes()
+        folder / path.relative_to(root): path.read_bytes()
         for path in sorted(root.rglob("*"))
         if path.is_file()
     }

@@ -10,15 +10,14 @@ the exit status is 1. A port is read until SIGTERM or Ctrl-C.
 
 import argparse
 import os
-import sys
 from collections.abc import Callable
 from contextlib import closing
-from io import FileIO
 from pathlib import Path
 
 from collector.cli import _options
 from collector.cli._feeding import Overdue, add_feeding, make_pusher, stopping
 from collector.cli._output import warn
+from collector.client.files import STDIN, open_input
 from collector.client.serial import Port, is_port, push_log
 from collector.client.state import State
 from sinks.errors import TracesinkError
@@ -48,7 +47,7 @@ def run(args: argparse.Namespace) -> int:
 def _read_log(args: argparse.Namespace, stopped: Callable[[], bool]) -> int:
     piped = args.source == "-"
     with (
-        FileIO(sys.stdin.fileno() if piped else args.source, closefd=not piped) as file,
+        open_input(STDIN if piped else Path(args.source).absolute()) as file,
         make_pusher(args) as pusher,
     ):
         return push_log(file, "stdin" if piped else args.source, pusher, stopped)

@@ -8,6 +8,7 @@ remembered across restarts. It prints a line for each trace, and runs until SIGT
 """
 
 import argparse
+import os
 from contextlib import closing
 from pathlib import Path
 
@@ -45,9 +46,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    # To `Path`, an empty name, as from an unset variable, would be the current folder.
+    if not os.path.isdir(args.folder):
+        raise NotFoundError(f"there is no folder {args.folder!r}")
     folder = Path(args.folder).resolve()
-    if not folder.is_dir():
-        raise NotFoundError(f"there is no folder {args.folder}")
     if args.name_tag is not None:
         limits.check_tags({args.name_tag: ""})
     rules = Rules(args.settle, args.pair_wait, args.delete, args.name_tag)
@@ -65,6 +67,8 @@ def run(args: argparse.Namespace) -> int:
     except Overdue:
         warn("stopped during a push; the next run finishes it")
         return 2 if args.once else 0
+    if args.once and not watcher.caught_up:
+        raise TracesinkError(f"stopped before all of {folder} was pushed; run this again")
     return 1 if failures and args.once else 0
 
 

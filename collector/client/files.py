@@ -1,8 +1,10 @@
 """Pushes files as one trace."""
 
 import os
+import select
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from io import FileIO
 from pathlib import Path
 
 from collector.client.core import FILE_RECORD_BYTES
@@ -28,9 +30,12 @@ def gather(
     files: Files = []
     for text in paths:
         path = Path(text).absolute()
+        if not text:
+            raise NotFoundError("a path is empty; write . for the current folder")
         if text == "-":
             if not name:
                 raise TracesinkError("stdin needs a stream name; add --name NAME")
+            open_input(STDIN).close()
             files.append((name, STDIN))
         elif path.is_dir():
             found = _walk(path, on_skip)
@@ -82,6 +87,21 @@ def total_bytes(files: Files) -> int | None:
     return sum(path.stat().st_size for _, path in files)
 
 
+def open_input(path: Path) -> FileIO:
+    if path != STDIN:
+        return FileIO(path)
+    if sys.stdin is None:
+        raise TracesinkError("stdin is closed; pipe something in, or name a file")
+    return FileIO(sys.stdin.fileno(), closefd=False)
+
+
+def _read_into(buffer: memoryview, file: FileIO) -> int:
+    # A parent may have left stdin non-blocking, and a pause is not its end.
+    while (count := file.readinto(buffer)) is None:
+        select.select([file], [], [])
+    return count
+
+
 def push_files(
     client: Client,
     files: Files,
@@ -103,9 +123,8 @@ def push_files(
         first_id, moves = trace.id, trace._state.moves
         for name, path in files:
             stream = trace.stream(name)
-            piped = path == STDIN
-            with open(sys.stdin.fileno() if piped else path, "rb", 0, closefd=not piped) as file:
-                while count := file.readinto(buffer):
+            with open_input(path) as file:
+                while count := _read_into(buffer, file):
                     stream.write(buffer[:count])
                     size += count
                     on_sent(count)

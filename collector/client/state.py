@@ -28,7 +28,7 @@ class State:
 
     def __init__(self, folder: str | None, job: str, source: Path) -> None:
         base = os.environ.get("XDG_STATE_HOME") or "~/.local/state"
-        home = Path(folder or Path(base, "tracesink")).expanduser()
+        home = Path(os.path.expanduser(folder or Path(base, "tracesink")))
         home.mkdir(0o700, parents=True, exist_ok=True)
         self.path = home / f"{job}-{hashlib.sha256(bytes(source)).hexdigest()[:16]}.sqlite"
         # It can hold lines of a log, or tensors.

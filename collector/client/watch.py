@@ -72,12 +72,17 @@ class Watcher:
         if rules.delete:
             entries.finish_removals(self._folder)
 
+    @property
+    def caught_up(self) -> bool:
+        """Whether each entry that was seen has been pushed, or has failed."""
+        return all(unsent.retry_s for unsent in self._unsent.values())
+
     def run(self, stopped: Callable[[], bool], *, once: bool = False) -> int:
         """Returns how many entries could not be pushed."""
         self._list()
         while not stopped():
             self.poll(stopped)
-            if once and all(unsent.retry_s for unsent in self._unsent.values()):
+            if once and self.caught_up:
                 break
             time.sleep(_ROUND_S)
         return len(self._failed)

@@ -100,6 +100,7 @@ def test_mistakes_get_one_line(daemon, tmp_path):
     assert "has no block" in error_line("serial", tmp_path / "log", *to)
     assert "No such file" in error_line("serial", "loop://", *to, cwd=tmp_path)
     assert "as a serial port" in error_line("serial", os.devnull, *to)
+    assert "stdin is closed" in error_line("serial", "-", *to, preexec_fn=lambda: os.close(0))
 
 
 def test_a_port_is_read_while_the_daemon_is_down(daemon, board, tmp_path):

@@ -121,6 +121,24 @@ def test_mistakes_get_one_line(daemon, box):
     assert "no folder" in error_line("watch", box / "missing", *to)
     assert "inside the watched folder" in error_line("watch", box, "--state", box / "state", *to)
     assert "(" in error_line("watch", box, "--include", "(", *to)
+    (box / "loop").symlink_to("loop")
+    assert "no folder" in error_line("watch", box / "loop", *to)
+
+
+def test_an_empty_name_is_not_the_current_folder(daemon, box):
+    put(box, {"precious": b"1"})
+    options = ["--to", daemon.address, "--once", "--settle", "0", "--delete"]
+    assert "no folder ''" in error_line("watch", "", *options, cwd=box)
+    assert os.listdir(box) == ["precious"]
+
+
+def test_once_fails_if_it_is_stopped_with_something_left(daemon, box):
+    put(box, {"a": b"1", "lone.etdp": b"2"})
+    options = ["--to", daemon.address, "--once", "--settle", "0", "--pair-wait", "1h"]
+    with Running("watch", box, *options) as command:
+        command.lines(1)
+        command.stop(status=2)
+        assert "stopped before all" in command.stderr
 
 
 def test_a_restart_sends_only_what_is_new_or_overwritten(watching, box):

@@ -23,6 +23,7 @@ def test_the_sources_are_written_and_edits_are_replaced_only_when_forced(tmp_pat
 def test_a_file_in_place_of_the_folder_is_one_line(tmp_path):
     (tmp_path / "file").touch()
     assert "name a folder" in error_line("sdk", tmp_path / "file")
+    assert "name a folder" in error_line("sdk", "", cwd=tmp_path)
 
 
 def test_the_cmake_project_builds_examples_that_send_traces(daemon, executorch_folder, tmp_path):

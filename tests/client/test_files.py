@@ -1,0 +1,37 @@
+import os
+import select
+import sys
+
+from collector.client import Client
+from collector.client.files import gather, push_files
+from tests.support.cli import error_line
+
+
+def test_an_empty_path_is_not_the_current_folder(daemon, tmp_path):
+    (tmp_path / "private").touch()
+    assert "path is empty" in error_line("push", "", "--to", daemon.address, cwd=tmp_path)
+    assert daemon.traces() == []
+
+
+def test_a_closed_stdin_is_one_line_and_leaves_no_trace(daemon):
+    push = ["push", "-", "--name", "log", "--to", daemon.address]
+    assert "stdin is closed" in error_line(*push, preexec_fn=lambda: os.close(0))
+    assert daemon.traces() == []
+
+
+def test_a_pause_in_a_non_blocking_stdin_is_not_its_end(daemon, monkeypatch):
+    def write_the_rest(readers, *others, wait=select.select):
+        if [getattr(reader, "name", None) for reader in readers] == [read_end]:
+            writer.write(b"two")
+            writer.close()
+        return wait(readers, *others)
+
+    read_end, write_end = os.pipe()
+    os.set_blocking(read_end, False)
+    with open(read_end) as stdin, open(write_end, "wb", 0) as writer:
+        writer.write(b"one ")
+        monkeypatch.setattr(sys, "stdin", stdin)
+        monkeypatch.setattr(select, "select", write_the_rest)
+        with Client(daemon.address) as client:
+            id, _ = push_files(client, gather(["-"], "log"), {})
+    assert daemon.read(id, "log") == b"one two"
