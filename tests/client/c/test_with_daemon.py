@@ -174,6 +174,28 @@ def test_a_trace_that_the_store_lost_goes_on_in_a_linked_one(start_client, daemo
     assert trace.streams[0].first_offset == 7000
 
 
+def test_a_trace_that_returns_to_a_store_takes_a_third_id(start_client, daemon, tmp_path):
+    client = start_client(daemon.address)
+    client.set_timeout(60_000)
+    begin(client)
+    ids = []
+    for record in (b"one", b"two"):
+        client.write(0, record)
+        assert client.flush() == OK
+        ids.append(client.status().trace_id)
+        daemon.stop()
+        daemon.store.rename(tmp_path / record.decode())
+        if record == b"two":
+            (tmp_path / "one").rename(daemon.store)
+        daemon.start()
+    client.write(0, b"three")
+    assert client.close() == DROPPED
+    third, first = daemon.traces()
+    assert (first.id, first.state, first.bytes) == (ids[0], "incomplete", 3)
+    assert (third.continues, third.streams[0].first_offset) == (ids[1], 6)
+    assert third.id not in ids and client.status().continued_traces == 2
+
+
 def test_an_abandoned_trace_is_incomplete(start_client, daemon):
     client = start_client(daemon.address)
     client.set_timeout(60_000)
