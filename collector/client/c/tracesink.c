@@ -438,14 +438,38 @@ static void forget_declarations(tracesink_client *c) {
     memset(c->stored, 0, sizeof c->stored);
 }
 
+static void publish_id(tracesink_client *c, uint8_t *open) {
+    write_trailer(open);
+    if (load32(open + HANDLE) == c->trace) memcpy(c->id, open + OPEN_ID, ID_BYTES);
+}
+
 /* Ids come from the daemon's seed, so a board with no randomness cannot repeat one after a
  * reboot. An odd step gives 2^32 ids from a seed, and they differ from the first digits on. */
 static void assign_id(tracesink_client *c, uint8_t *open) {
     uint32_t i;
     memcpy(open + OPEN_ID, c->seed, ID_BYTES);
-    write_trailer(open);
-    if (load32(open + HANDLE) == c->trace) memcpy(c->id, c->seed, ID_BYTES);
+    publish_id(c, open);
     for (i = 0; i < ID_BYTES; i += 4) store32(c->seed + i, load32(c->seed + i) + 0x9E3779B9u);
+}
+
+/* Call before a trace's id changes. If not even its OPEN was acknowledged, all of it is still
+ * here, and nothing is lost. */
+static void note_move(tracesink_client *c, const uint8_t *open) {
+    if (open >= c->array + c->acked || c->continuing) return;
+    memcpy(c->continues, open + OPEN_ID, ID_BYTES);
+    c->continuing = 1;
+    c->continued_traces++;
+    if (load32(open + HANDLE) == c->trace) c->has_loss = 1;
+}
+
+/* XOR with both stores' ids undoes itself. Back at any store that it left, a trace therefore has
+ * the id that it had there, and a resend is seen as one. */
+static void move_to_store(tracesink_client *c, uint8_t *open, const uint8_t *store) {
+    uint32_t i;
+    if (!memcmp(store, c->store, ID_BYTES)) return;
+    note_move(c, open);
+    for (i = 0; i < ID_BYTES; i++) open[OPEN_ID + i] ^= c->store[i] ^ store[i];
+    publish_id(c, open);
 }
 
 /* ---- The connection ---- */
@@ -473,9 +497,12 @@ static int on_welcome(tracesink_client *c, const uint8_t *body) {
     c->heartbeat_ms = load32(body + 8);
     c->credit = load64(body + 12);
     memcpy(c->seed, body + 36, ID_BYTES);
-    for (at = c->start; !c->seeded && at < c->finished; at += load32(c->array + at)) {
-        if (c->array[at + TYPE] == OPEN) assign_id(c, c->array + at);
+    for (at = c->start; at < c->finished; at += load32(c->array + at)) {
+        if (c->array[at + TYPE] != OPEN) continue;
+        if (c->seeded) move_to_store(c, c->array + at, body + 20);
+        else assign_id(c, c->array + at);
     }
+    memcpy(c->store, body + 20, ID_BYTES);
     c->seeded = 1;
     /* The daemon counts the declarations, so the log starts after them. */
     aim(&e, NULL, 0, 0);
@@ -536,13 +563,7 @@ static void continue_in_new_trace(tracesink_client *c, uint32_t handle) {
     for (at = c->start; at < c->finished; at += load32(c->array + at)) {
         uint8_t *frame = c->array + at;
         if (frame[TYPE] != OPEN || load32(frame + HANDLE) != handle) continue;
-        /* If not even its OPEN was acknowledged, all of it is here and only the id changes. */
-        if (at < c->acked && !c->continuing) {
-            memcpy(c->continues, frame + OPEN_ID, ID_BYTES);
-            c->continuing = 1;
-            c->continued_traces++;
-            if (handle == c->trace) c->has_loss = 1;
-        }
+        note_move(c, frame);
         assign_id(c, frame);
     }
 }

@@ -81,7 +81,7 @@ typedef struct tracesink_client {
     uint32_t timeout_ms, heartbeat_ms, heard_at_ms, attempt_at_ms, gave_up_at_ms;
     uint32_t dropped_traces, continued_traces;
     uint64_t acked_on_wire, credit, dropped_bytes;
-    uint8_t seed[16], id[16], continues[16];
+    uint8_t seed[16], id[16], continues[16], store[16];
     struct tracesink_position written[TRACESINK_MAX_STREAMS], stored[TRACESINK_MAX_STREAMS];
 } tracesink_client;
 

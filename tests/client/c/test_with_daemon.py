@@ -18,11 +18,11 @@ DATA = random.Random(2).randbytes(100_000)
 
 
 class SocketLink:
-    """A real connection that a test can deafen or cut. Time passes only while the client waits."""
+    """A real connection that can be deafened or cut, or lose a frame. Only waiting takes time."""
 
     def __init__(self, port):
         self.port, self.now_ms, self.deaf, self.bytes_until_cut = port, 0, False, 2**60
-        self.peer = None
+        self.peer, self.last_sent, self.withheld = None, b"", b""
 
     def connect(self):
         self.peer = socket.create_connection(("127.0.0.1", self.port))
@@ -34,7 +34,8 @@ class SocketLink:
         self.deaf = False
 
     def send(self, data):
-        self.peer.sendall(data[: self.bytes_until_cut])
+        self.last_sent = data
+        self.peer.sendall(data[: self.bytes_until_cut].removesuffix(self.withheld))
         if len(data) <= self.bytes_until_cut:
             self.bytes_until_cut -= len(data)
             return len(data)
@@ -174,26 +175,50 @@ def test_a_trace_that_the_store_lost_goes_on_in_a_linked_one(start_client, daemo
     assert trace.streams[0].first_offset == 7000
 
 
-def test_a_trace_that_returns_to_a_store_takes_a_third_id(start_client, daemon, tmp_path):
-    client = start_client(daemon.address)
-    client.set_timeout(60_000)
-    begin(client)
-    ids = []
-    for record in (b"one", b"two"):
-        client.write(0, record)
-        assert client.flush() == OK
-        ids.append(client.status().trace_id)
+@pytest.mark.parametrize("open_was_acknowledged", [False, True])
+@pytest.mark.parametrize("other_stores", [1, 2])
+def test_a_trace_that_returns_to_a_store_is_not_stored_twice(
+    start_client, daemon, tmp_path, open_was_acknowledged, other_stores
+):
+    def change_store(away, back=None):
         daemon.stop()
-        daemon.store.rename(tmp_path / record.decode())
-        if record == b"two":
-            (tmp_path / "one").rename(daemon.store)
+        daemon.store.rename(tmp_path / away)
+        if back:
+            (tmp_path / back).rename(daemon.store)
         daemon.start()
-    client.write(0, b"three")
-    assert client.close() == DROPPED
-    third, first = daemon.traces()
-    assert (first.id, first.state, first.bytes) == (ids[0], "incomplete", 3)
-    assert (third.continues, third.streams[0].first_offset) == (ids[1], 6)
-    assert third.id not in ids and client.status().continued_traces == 2
+        client.idle(3_600_000)  # so that it gives the connection up, with any ack unread
+
+    def only_the_record_is_pending():
+        client.idle(50)
+        assert client.flush(0) == PENDING
+        return daemon.traces() and client.status().pending_bytes == len(record_frame)
+
+    link = SocketLink(daemon.port)
+    client = start_client(link)
+    begin(client)
+    assert client.close() == OK
+    link.deaf = not open_was_acknowledged
+    begin(client)
+    assert client.flush(100) == (OK if open_was_acknowledged else PENDING)
+    link.deaf = True
+    client.write(0, b"once")
+    assert client.flush(100) == PENDING
+    record_frame, first_id = link.last_sent, client.status().trace_id
+    wait_for(lambda: daemon.traces()[0].bytes == 4)
+
+    link.withheld = record_frame
+    for number in range(other_stores):
+        change_store(f"store-{number}")
+        wait_for(only_the_record_is_pending)
+    link.withheld = b""
+    change_store("last", back="store-0")
+    client.write(0, b"more")
+    client.close()
+    link.disconnect()
+
+    assert client.status().trace_id == first_id and len(daemon.traces()) == 2
+    assert daemon.traces()[0].state == "complete"
+    assert daemon.records(first_id, "s") == [b"once", b"more"]
 
 
 def test_an_abandoned_trace_is_incomplete(start_client, daemon):
