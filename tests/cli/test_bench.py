@@ -44,7 +44,7 @@ def test_prints_a_table_and_ignores_the_settings_of_this_host(tmp_path):
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupted_run_removes_its_store(tmp_path, stop):
-    command = [*COMMAND, "bench", "--dir", tmp_path, "--duration", "1h"]
+    command = [*COMMAND, "bench", "--dir", tmp_path, "--duration", "1m"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         assert any("acknowledgement" in line for line in process.stderr)
         process.send_signal(stop)
