@@ -90,7 +90,8 @@ class _Transcriber:
 
 def _scalar(value: object) -> str:
     if isinstance(value, str):
-        return _plain_text(value) if value.isprintable() else _ascii_text(value)
+        plain = _plain_text(value)
+        return plain if plain.isprintable() else _ascii_text(value)
     if type(value) is int:
         return str(value)
     if isinstance(value, float):

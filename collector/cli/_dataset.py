@@ -18,10 +18,10 @@ from sinks.store.model import TraceInfo
 
 _FILTERS = ("include", "exclude", "include_handles", "exclude_handles", "run")
 _PASSED_OVER = {
-    "present": "were there already",
-    "unfinished": "are not finished",
-    "without_events": "have no ETDump, or no events",
-    "unreadable": "could not be read",
+    "present": "there already",
+    "unfinished": "not finished",
+    "without_events": "with no ETDump or no events",
+    "unreadable": "unreadable",
 }
 
 
@@ -77,5 +77,7 @@ def export_dataset(args: argparse.Namespace) -> int:
         print_json({"format": "parquet", **written, "traces": counts})
     else:
         rest = "".join(f"; {counts[key]} {why}" for key, why in _PASSED_OVER.items() if counts[key])
-        print_line(f"added {outcome.added} traces, {outcome.events} events, to {args.output}{rest}")
+        added = f"{outcome.added} trace{'s' * (outcome.added != 1)}"
+        events = f"{outcome.events} event{'s' * (outcome.events != 1)}"
+        print_line(f"added {added}, {events}, to {args.output}{rest}")
     return 0

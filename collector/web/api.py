@@ -9,7 +9,15 @@ import msgpack
 from aiohttp import web
 from prometheus_client import generate_latest
 
-from collector.web.context import HUB, READS, STATUS, BadRequestError, query_number, query_tags
+from collector.web.context import (
+    HUB,
+    READS,
+    STATUS,
+    BadRequestError,
+    check_parameters,
+    query_number,
+    query_tags,
+)
 from collector.web.guard import needs_no_read_right
 from sinks.errors import MissingDataError, TracesinkError
 from sinks.store.base import Store
@@ -45,6 +53,7 @@ async def status(request: web.Request) -> web.Response:
 
 @routes.get("/api/v1/traces")
 async def traces(request: web.Request) -> web.Response:
+    check_parameters(request, "device", "tag", "since_ns", "until_ns", "limit", "before")
     limit = min(query_number(request, "limit") or _PAGE_TRACES, _MAX_PAGE_TRACES)
     tags = query_tags(request)
     numbers = {name: query_number(request, name) for name in ("since_ns", "until_ns", "before")}
@@ -78,6 +87,7 @@ async def trace(request: web.Request) -> web.Response:
 
 @routes.get("/api/v1/traces/{trace}/bytes", allow_head=False)
 async def stream_bytes(request: web.Request) -> web.StreamResponse:
+    check_parameters(request, "stream", "start", "end")
     found, stream = await find_stream(request)
     end = query_number(request, "end")
     end = stream.bytes if end is None else min(end, stream.bytes)
@@ -92,6 +102,7 @@ async def stream_bytes(request: web.Request) -> web.StreamResponse:
 
 @routes.get("/api/v1/traces/{trace}/chunks", allow_head=False)
 async def stream_chunks(request: web.Request) -> web.StreamResponse:
+    check_parameters(request, "stream", "offset", "record", "end_offset", "end_record")
     found, stream = await find_stream(request)
     axis = RECORDS if "record" in request.query else BYTES
     wanted = query_number(request, ("offset", "record")[axis]) or 0

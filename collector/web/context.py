@@ -32,7 +32,9 @@ class Reads:
 
     def __init__(self, hub: Hub) -> None:
         self._hub = hub
-        self._threads = ThreadPoolExecutor(_THREADS, "tracesink-read")
+        self._lookups = ThreadPoolExecutor(_THREADS, "tracesink-lookup")
+        # Apart, because a download may wait minutes for an archive that does not answer.
+        self._downloads = ThreadPoolExecutor(_THREADS, "tracesink-download")
         self._streams = asyncio.Semaphore(_MAX_OPEN_READS)
 
     async def run(self, job: Callable[[Store], T]) -> T:
@@ -40,7 +42,7 @@ class Reads:
             with open_store(self._hub.settings.store) as store:
                 return job(store)
 
-        return await asyncio.get_running_loop().run_in_executor(self._threads, with_store)
+        return await asyncio.get_running_loop().run_in_executor(self._lookups, with_store)
 
     @asynccontextmanager
     async def stream(
@@ -61,7 +63,7 @@ class Reads:
         async def pull() -> AsyncGenerator[bytes, None]:
             # Dropping the generator closes the store, also if a thread is still inside it.
             loop, source = asyncio.get_running_loop(), batches()
-            while batch := await loop.run_in_executor(self._threads, next, source, b""):
+            while batch := await loop.run_in_executor(self._downloads, next, source, b""):
                 yield batch
 
         try:
@@ -77,7 +79,8 @@ class Reads:
             self._streams.release()
 
     def close(self) -> None:
-        self._threads.shutdown(wait=False, cancel_futures=True)
+        for threads in (self._lookups, self._downloads):
+            threads.shutdown(wait=False, cancel_futures=True)
 
 
 HUB = web.AppKey("hub", Hub)
@@ -94,6 +97,13 @@ def credentials(request: web.Request) -> Credentials:
         except ValueError:
             raise BadRequestError("the Authorization header is malformed") from None
     return Credentials(token.strip() or None, certificate_name(request.transport))
+
+
+def check_parameters(request: web.Request, *known: str) -> None:
+    """A misspelt parameter would otherwise give a wrong answer that looks right."""
+    for name in request.query:
+        if name not in known:
+            raise BadRequestError(f"{name[:40]!r} is not a parameter; there are {', '.join(known)}")
 
 
 def query_number(request: web.Request, name: str) -> int | None:

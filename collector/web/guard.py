@@ -15,6 +15,7 @@ from collector.server.settings import Settings
 from collector.web.context import HUB, credentials
 from collector.wire.errors import RETRY_CODES, Code, Refusal
 from sinks.errors import MissingDataError, NotFoundError, TracesinkError
+from sinks.store.archive.bucket import BucketError
 
 log = logging.getLogger("tracesink")
 
@@ -64,6 +65,8 @@ async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
         return error_response(404, str(error))
     except MissingDataError as error:
         return error_response(409, str(error))
+    except BucketError as error:
+        return error_response(503, str(error))
     except TracesinkError as error:
         return error_response(400, str(error))
     except web.HTTPClientError as error:

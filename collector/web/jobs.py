@@ -17,6 +17,7 @@ from collector.analysis.source import Source
 from collector.analysis.summary import summarize
 from collector.web.tracks import dump_tracks, schedule_tracks
 from sinks.errors import NotFoundError, TracesinkError
+from sinks.store.archive.bucket import BucketError
 
 Options = Mapping[str, Any]
 Row = dict[str, Any]
@@ -45,6 +46,8 @@ def _analysis(sources: list[Source], options: Options) -> Row:
             return {"dumps": names, **_dump_view(_dumps(sources, options)[0], options)}
         if len(sources) > 1 or looks_like_schedule(sources[0]):
             return {"dumps": [], **_schedule_view(sources, options)}
+    except BucketError:
+        raise  # A result is cached, and an outage ends.
     except TracesinkError as error:
         return {"dumps": names, "kind": "unreadable", "problem": str(error)}
     return {"dumps": [], "kind": "other"}
@@ -100,6 +103,8 @@ def _latencies(sources: list[Source], options: Options) -> list[Row]:
             if not (latency := _latency(dump)):
                 raise NotFoundError("it has no timed inference")
             rows.append(latency)
+        except BucketError:
+            raise
         except (TracesinkError, MemoryError) as error:
             problem = str(error) if isinstance(error, TracesinkError) else "it is too large"
             rows.append({"problem": problem[:_MAX_PROBLEM_CHARACTERS]})

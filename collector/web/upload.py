@@ -20,7 +20,15 @@ from aiohttp import (
 from aiohttp.http import HttpProcessingError, HttpVersion11
 
 from collector.server.feed import Feed, peer_host
-from collector.web.context import HUB, READS, BadRequestError, credentials, query_number, query_tags
+from collector.web.context import (
+    HUB,
+    READS,
+    BadRequestError,
+    check_parameters,
+    credentials,
+    query_number,
+    query_tags,
+)
 from collector.web.guard import needs_no_read_right
 from collector.wire import limits
 from collector.wire.errors import Code, Refusal
@@ -35,7 +43,6 @@ _NONCE = 1  # Not the 0 of a client's chosen ids, so neither can go on with the 
 _PIECE_BYTES = 256 * 1024
 _KEY_BYTES = 256
 _UNNAMED = "upload"
-_PARAMETERS = ("device", "tag", "ticks_per_second")
 
 # Each would put a sender's text on stderr, and be remembered for good.
 for _category in (BadContentDispositionHeader, BadContentDispositionParam):
@@ -89,11 +96,7 @@ async def upload(request: web.Request) -> web.Response:
 
 def _terms(request: web.Request) -> _Terms:
     device = request.app[HUB].access.writer(credentials(request), request.query.get("device"))
-    for name in request.query:
-        if name not in _PARAMETERS:
-            raise BadRequestError(
-                f"{name[:40]!r} is not a parameter; there are {', '.join(_PARAMETERS)}"
-            )
+    check_parameters(request, "device", "tag", "ticks_per_second")
     if request.headers.get("Content-Encoding", "identity").lower() != "identity":
         raise BadRequestError("a body is stored as it comes; send it with no Content-Encoding")
     if "Content-Range" in request.headers:

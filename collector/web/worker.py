@@ -10,8 +10,9 @@ from typing import Any, BinaryIO
 
 from collector import fluent
 from collector.store import open_store
-from collector.web.workers import OUT_OF_MEMORY, REFUSED, TOO_LONG
+from collector.web.workers import NO_ARCHIVE, OUT_OF_MEMORY, REFUSED, TOO_LONG
 from sinks.errors import TracesinkError
+from sinks.store.archive.bucket import BucketError
 from sinks.store.base import Store
 from sinks.store.model import Gap, TraceInfo, trace_from_json
 
@@ -37,7 +38,7 @@ def main(location: str, seconds: str, memory_bytes: str, result_bytes: str) -> i
         if isinstance(error, OSError) and error.errno == errno.EFBIG:
             return TOO_LONG
         print(str(error)[:_MAX_MESSAGE_CHARACTERS], file=sys.stderr)
-        return REFUSED
+        return NO_ARCHIVE if isinstance(error, BucketError) else REFUSED
     return 0
 
 

@@ -24,11 +24,12 @@ import collector
 from collector.units import format_size
 from collector.wire.errors import Code, Refusal
 from sinks.errors import TracesinkError
+from sinks.store.archive.bucket import BucketError
 from sinks.store.model import TraceInfo, trace_to_json
 
 log = logging.getLogger("tracesink")
 
-REFUSED, OUT_OF_MEMORY, TOO_LONG = 3, 4, 5  # A child's exit statuses.
+REFUSED, OUT_OF_MEMORY, TOO_LONG, NO_ARCHIVE = 3, 4, 5, 6  # A child's exit statuses.
 
 _MIB = 1024 * 1024
 _PIECE_BYTES = 256 * 1024
@@ -139,6 +140,8 @@ class Workers:
         limits = self._limits
         if status == REFUSED:
             return TracesinkError(remarks)
+        if status == NO_ARCHIVE:
+            return BucketError(remarks)
         reasons = {
             -signal.SIGXCPU: f"takes over {limits.seconds:g} s",
             OUT_OF_MEMORY: f"needs over {format_size(limits.memory_bytes)} of memory",

@@ -5,6 +5,7 @@ import shutil
 import sys
 import threading
 import urllib.request
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import pytest
@@ -17,6 +18,7 @@ from tests.support.archives import all_archived, archive_status, noise, read, se
 from tests.support.cli import error_line, tracesink, tracesink_json
 from tests.support.daemon import Daemon, wait_for
 from tests.support.seaweed import environment
+from tests.support.service import fetch
 from tests.support.stores import drop_catalog
 
 pytestmark = pytest.mark.xdist_group("s3")
@@ -163,6 +165,41 @@ def test_a_trace_that_left_the_disk_still_reads_also_after_a_rebuild(url, tap, t
         tap.down = True
         line = error_line("cat", next(iter(sent)), "s", "--store", daemon.url)
         assert f"cannot reach {url}" in line
+
+
+@pytest.fixture
+def evicted(url, tmp_path):
+    """A daemon whose one trace is only in the archive."""
+    flags = "--archive", url, "--max-age", "200ms"
+    with Daemon(tmp_path / "store", *flags, http="127.0.0.1:0") as daemon:
+        daemon.trace = send(daemon, case_files("mlp"))
+        wait_for(lambda: not files.list_segments(daemon.store))
+        yield daemon
+
+
+def test_an_outage_is_a_503_and_the_page_does_not_remember_it(evicted, tap):
+    paths = "/api/v1/traces/latest/bytes?stream=trace.etdp", "/ui/latencies?trace=latest"
+    tap.down = True
+    for answer in [fetch(evicted.url, path) for path in paths]:
+        assert (answer.status, "cannot reach" in answer.json["error"]) == (503, True)
+    tap.down = False
+    assert fetch(evicted.url, paths[0]).body == case_files("mlp")["trace.etdp"]
+    assert fetch(evicted.url, paths[1]).json[evicted.trace]["count"] == 1
+
+
+def test_listing_goes_on_while_downloads_wait_for_the_archive(evicted, tap):
+    tap.requests.clear()
+    tap.stall_after_bytes = 0
+    path = "/api/v1/traces/latest/bytes?stream=trace.etdp"
+    with ThreadPoolExecutor() as threads:
+        downloads = [threads.submit(fetch, evicted.url, path) for _ in range(2)]
+        try:
+            wait_for(lambda: len(tap.requests) == 2)
+            assert fetch(evicted.url, "/api/v1/traces/latest").json["id"] == evicted.trace
+            assert not any(download.done() for download in downloads)
+        finally:
+            tap.resume()
+    assert {download.result().body for download in downloads} == {case_files("mlp")["trace.etdp"]}
 
 
 def test_a_daemon_forgets_what_a_lifecycle_rule_has_expired(url, seaweed, tmp_path):

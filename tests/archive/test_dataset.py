@@ -92,7 +92,8 @@ async def test_a_fleets_traces_go_to_a_data_set_on_s3(url, seaweed, tmp_path):
     ]
 
 
-async def test_a_request_that_would_spoil_a_data_set_is_refused(tmp_path):
+async def test_a_request_that_would_spoil_a_data_set_is_refused(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     store, output = tmp_path / "store", tmp_path / "events"
     await store_cases(store, 0, a="mlp")
     filters = "--exclude", ".*addmm.*"
@@ -102,6 +103,7 @@ async def test_a_request_that_would_spoil_a_data_set_is_refused(tmp_path):
     assert "not both" in export(store, output, "latest", "--device", "a", run=error_line)
     assert "push" in export(store, output, dumps.case("mlp"), run=error_line)
     assert "name a SOURCE" in export(store, tmp_path / "one.parquet", run=error_line)
+    assert "cannot write to ''" in export(store, "", run=error_line)
     assert "name a SOURCE" in error_line("export", "--format", "csv", "-o", output)
     with open(file, "r+b") as part:
         part.truncate(100)

@@ -4,15 +4,17 @@ import hashlib
 import io
 import os
 import shutil
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
 from collector.store import MissingDataError, NotFoundError, TracesinkError, open_store
 from sinks.store import files
-from sinks.store.archive import layout
+from sinks.store.archive import fleet, layout
 from sinks.store.archive.bucket import Bucket, BucketError
-from sinks.store.archive.upload import describe
+from sinks.store.archive.upload import describe, expired_through
 from sinks.store.files import LocalFile
 from tests.support.archives import compress_all, noise, read, segment_urls, store_id, upload_all
 from tests.support.cli import tracesink_json
@@ -187,6 +189,16 @@ async def test_a_trace_on_two_collectors_shows_once_as_its_best_copy(url, tmp_pa
         assert read(store, "latest") == read(store, id_of("twice")[:4]) == b"12"
 
 
+async def test_a_hosts_folder_is_found_whatever_its_name(url, seaweed, tmp_path, monkeypatch):
+    monkeypatch.setattr(fleet, "_MAX_SEARCHED_FOLDERS", 3)
+    for name, folder in (("a", "host=a"), ("b", "site=2/host b")):
+        await segment_each(tmp_path / name, name)
+        upload_all(tmp_path / name, f"{url}/{folder}")
+    for day in range(1, 6):
+        seaweed.put(f"{url}/day=2025-03-0{day}/events.parquet", b"x")
+    assert states(url) == complete("a", "b")
+
+
 async def test_a_prefix_that_fits_traces_of_two_collectors_is_refused(url, tmp_path):
     for n in range(2):
         async with writing(tmp_path / str(n)) as writer:
@@ -211,6 +223,37 @@ def test_an_object_whose_tag_is_not_its_md5_is_read_back(url, tap):
     tap.spoil = tag, tag[::-1]
     Bucket(url).write("object", io.BytesIO(data))
     assert tap.requests[-1].startswith("GET") and tap.requests[-1].endswith("/object")
+
+
+class NotS3(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.send_response(self.server.status)
+        self.end_headers()
+        self.wfile.write(b"<html><body>Back soon</body></html>")
+
+
+@pytest.mark.parametrize("status", [200, 404])
+async def test_another_servers_page_is_not_an_empty_bucket(status, url, tmp_path, monkeypatch):
+    await segment_each(tmp_path / "store", "a")
+    upload_all(tmp_path / "store", url)
+    with HTTPServer(("127.0.0.1", 0), NotS3) as server:
+        server.status = status
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{server.server_port}")
+        try:
+            assert expired_through(tmp_path / "store") == 0
+            with pytest.raises(BucketError, match="check AWS_ENDPOINT_URL"):
+                open_store(url)
+        finally:
+            server.shutdown()
+
+
+@pytest.mark.parametrize("name", ["AWS_ACCESS_KEY_ID", "AWS_SESSION_TOKEN"])
+def test_a_line_end_in_a_credential_is_named_and_the_credential_is_not(name, url, monkeypatch):
+    monkeypatch.setenv(name, "private\r")
+    with pytest.raises(BucketError, match="Windows line end") as caught:
+        open_store(url)
+    assert "private" not in str(caught.value)
 
 
 def test_each_wrong_setting_names_its_cause(url, seaweed, monkeypatch):

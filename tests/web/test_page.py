@@ -159,6 +159,21 @@ def test_traces_are_found_by_device_tag_and_time_a_page_at_a_time(page, lab):
     expect(page.locator("main")).to_contain_text("No trace matches")
 
 
+def test_a_date_alone_means_midnight_in_the_browsers_zone(browser, lab):
+    with browsing.new_page(browser, lab.url, timezone_id="Etc/GMT-9") as page:
+        with page.expect_request(re.compile("since_ns=")) as asked:
+            visit(page, "/traces?since=1970-01-02")
+        assert f"since_ns={15 * 3600 * 10**9}&" in asked.value.url
+        expect(page.get_by_label("Since")).to_have_value("1970-01-02T00:00")
+
+
+def test_long_names_do_not_stretch_a_row(page, lab):
+    send(lab, {"s" * 300: b"1"}, "d" * 128, note="n" * 2000, job="long")
+    visit(page, "/traces?tag=job=long")
+    assert rows(page, "Matching traces").bounding_box()["height"] < 80
+    expect(page.get_by_title(f"note={'n' * 2000}")).to_be_visible()
+
+
 def test_a_trace_shows_its_operators_and_a_timeline_that_zooms_and_exports(page, lab, tmp_path):
     trace_id = lab.ids["speed_slow"]
     visit(page, f"/traces/{trace_id}")
@@ -307,6 +322,7 @@ def test_a_trace_with_two_dumps_offers_each_and_explains_the_bad_one(page, lab):
         ("/traces/ffffffffffff", "there is no trace"),
         ("/traces?tag=model", "KEY=VALUE"),
         ("/traces?since=someday", "is not a time"),
+        ("/traces?until=7", "is not a time"),
         ("/diff?baseline=latest&candidate=latest&atol=lots", "is not a tolerance"),
     ],
 )

@@ -61,8 +61,8 @@ class Folder:
 def open_place(location: str) -> Place:
     if is_s3_url(location):
         return Bucket(location)
-    if "://" in location:
-        raise TracesinkError(f"cannot write to {location}; give a folder or s3://bucket/prefix")
+    if "://" in location or not location:
+        raise TracesinkError(f"cannot write to {location!r}; give a folder or s3://bucket/prefix")
     return Folder(Path(location))
 
 

@@ -46,7 +46,7 @@ const remark = (text) => h("span", { class: "remark" }, text);
 
 // Colour codes are dropped, and other control characters show as their pictures.
 const printable = (text) =>
-  text.replace(/\x1b\[[\d;]*m|\r+(?=\n|$)/g, "")
+  text.replace(/\x1b\[[\d;]*m|(?<!\r)\r+(?=\n|$)/g, "")
     .replace(/[\0-\x08\x0b-\x1f]/g, (control) => String.fromCharCode(0x2400 + control.charCodeAt(0)));
 
 function textReader(id) {

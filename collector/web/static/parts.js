@@ -1,6 +1,6 @@
 // Pieces that several views show.
 
-import { badge, card, h, link, muted, table } from "./dom.js";
+import { badge, card, h, muted, table } from "./dom.js";
 import { moment, shortId, size } from "./format.js";
 import { get, url } from "./net.js";
 
@@ -9,13 +9,13 @@ const TONES = { complete: "good", open: "info", incomplete: "warn" };
 
 export const stateBadges = (trace) => [badge(trace.state, TONES[trace.state]), trace.kept && badge("kept")];
 export const traceLink = (id) => h("a", { href: `/traces/${id}`, class: "id" }, shortId(id));
-export const deviceLink = (device) => link(url("/traces", { device }), device);
+export const deviceLink = (device) => h("a", { class: "name", href: url("/traces", { device }), title: device }, device);
 export const bytesUrl = (trace, stream) => url(`/api/v1/traces/${trace.id}/bytes`, { stream: stream.name });
 export const diffUrl = (baseline, candidate) => url("/diff", { baseline, candidate });
 
 export const tagLinks = (trace) =>
-  Object.entries(trace.tags).map(([key, value]) =>
-    h("a", { class: "tag", href: url("/traces", { tag: `${key}=${value}` }) }, `${key}=${value}`));
+  Object.entries(trace.tags).map((pair) => pair.join("=")).map((tag) =>
+    h("a", { class: "tag name", href: url("/traces", { tag }), title: tag }, tag));
 
 export const traceFacts = (trace) =>
   h("p", { class: "facts" },
@@ -30,7 +30,7 @@ export const downloadLink = (trace, stream, text) =>
 function streamLinks(trace) {
   const more = trace.streams.length - NAMED_STREAMS;
   return h("span", { class: "streams" },
-    trace.streams.slice(0, NAMED_STREAMS).map((s) => h("span", {}, downloadLink(trace, s, s.name))),
+    trace.streams.slice(0, NAMED_STREAMS).map((s) => h("span", { class: "name", title: s.name }, downloadLink(trace, s, s.name))),
     more > 0 && h("span", {}, `+${more}`));
 }
 

@@ -11,8 +11,8 @@ export async function show(main, query) {
   const search = {
     device: query.get("device")?.trim(),
     tag: query.getAll("tag").filter((tag) => tag.trim()).map((tag) => tag.trim().replace(/\s*=\s*/, "=")),
-    since: query.get("since"),
-    until: query.get("until"),
+    since: localTime(query.get("since")),
+    until: localTime(query.get("until")),
   };
   const [searching, before] = [url("", search) !== "", query.get("before")];
   add(main, heading("Traces"), form(search, searching));
@@ -37,9 +37,12 @@ export async function show(main, query) {
     traceTable(traces, column)));
 }
 
+// JavaScript takes a date with no time as UTC, and the form would not show it.
+const localTime = (text) => text?.trim().replace(/^\d{4}-\d\d-\d\d$/, "$&T00:00");
+
 function nanoseconds(text) {
   if (!text) return null;
-  const milliseconds = Date.parse(text);
+  const milliseconds = /^\d{4}-/.test(text) ? Date.parse(text) : NaN; // It reads "7" as July 2001.
   if (Number.isNaN(milliseconds)) throw new Error(`${text} is not a time; write one like 2026-01-31T09:00.`);
   return BigInt(Math.min(Math.max(milliseconds, 0), 9e12)) * 1000000n;
 }

@@ -100,6 +100,9 @@ class Bucket:
             code = details.get("Code")
             kind = {"NoSuchKey": NoObjectError, "NoSuchBucket": NoBucketError}.get(code)
             reason = _ADVICE.get(code) or f"{details.get('Message')} ({code})"
+            if not code or code.isdecimal():  # The answer held no S3 error.
+                status = error.response["ResponseMetadata"]["HTTPStatusCode"]
+                reason = f"{self.endpoint} gives no S3 answer ({status}); check AWS_ENDPOINT_URL"
             raise (kind or BucketError)(f"{where}: {reason}") from None
         except exceptions.NoCredentialsError:
             _client.cache_clear()  # A client looks for credentials only once.
@@ -108,6 +111,12 @@ class Bucket:
                 "AWS_SECRET_ACCESS_KEY, or AWS_PROFILE"
             ) from None
         except (exceptions.ConnectionError, exceptions.HTTPClientError) as error:
+            if isinstance(error.kwargs.get("error"), ValueError):
+                # Its text quotes the header, and with that the credentials.
+                raise BucketError(
+                    f"cannot make a request for {self.url}; look for a stray character, such as "
+                    "a Windows line end, in the AWS settings"
+                ) from None
             reason = str(error).partition(': "')[0]
             raise BucketError(
                 f"cannot reach {self.url} at {self.endpoint} ({reason}); "
@@ -122,7 +131,13 @@ class Bucket:
     def _pages(self, folder: str, **options: Any) -> Iterator[dict[str, Any]]:
         with self._explained(""):
             pages = self._s3.get_paginator("list_objects_v2")
-            yield from pages.paginate(Bucket=self._name, Prefix=self._prefix + folder, **options)
+            for page in pages.paginate(Bucket=self._name, Prefix=self._prefix + folder, **options):
+                # boto3 reads any other page as an empty listing, as if everything had expired.
+                if "IsTruncated" not in page:
+                    raise BucketError(
+                        f"{self.endpoint} does not answer as an S3 store; check AWS_ENDPOINT_URL"
+                    )
+                yield page
 
     def objects(self, start: str, after: str = "", page: int = 1000) -> Iterator[tuple[str, int]]:
         """Each key that starts so and sorts after `after`, in order, with its object's size."""
@@ -214,5 +229,6 @@ class Bucket:
 def _send(request: Any, data: bytes, **fields: object) -> tuple[str, bool]:
     """The tag that the store gave the bytes, and whether it is their MD5."""
     digest = hashlib.md5(data, usedforsecurity=False).digest()
-    tag = request(Body=data, ContentMD5=base64.b64encode(digest).decode(), **fields)["ETag"]
+    answer = request(Body=data, ContentMD5=base64.b64encode(digest).decode(), **fields)
+    tag = answer.get("ETag", "")
     return tag, tag.strip('"') == digest.hex()

@@ -140,14 +140,15 @@ def _find_archives(top: Bucket, threads: ThreadPoolExecutor) -> list[Bucket]:
             if versions:
                 archives.append(bucket)
             else:
-                # A name with `=` is a data set's partition.
-                below += [Bucket(f"{bucket.url}/{n}") for n in names if n and "=" not in n]
+                below += [Bucket(f"{bucket.url}/{name}") for name in names]
         level = below
     return archives
 
 
 def _folders(bucket: Bucket) -> list[str]:
-    return list(islice(bucket.folders(""), _MAX_SEARCHED_FOLDERS + 1))
+    """Those that could hold an archive, which a data set's days do not."""
+    names = (name for name in bucket.folders("") if name and not name.startswith("day="))
+    return list(islice(names, _MAX_SEARCHED_FOLDERS + 1))
 
 
 def _collectors(archive: Bucket) -> list[CollectorStore]:

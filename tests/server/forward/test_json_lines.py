@@ -51,8 +51,8 @@ def test_text_with_a_bad_byte_stays_readable():
 
 
 def test_letters_are_kept_and_controls_escaped():
-    line = to_json_line(msgpack.packb([1, ["héllo", "\x1b[2J\x9b\u202e\n"]]))
-    assert line.endswith(r'["héllo", "\u001b[2J\u009b\u202e\n"]}')
+    line = to_json_line(msgpack.packb([1, ["héllo", "温度\n", "\x1b[2J\x9b\u202e\n"]]))
+    assert line.endswith(r'["héllo", "温度\n", "\u001b[2J\u009b\u202e\n"]}')
 
 
 @pytest.mark.parametrize(
