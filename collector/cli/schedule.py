@@ -8,11 +8,11 @@ examples:
 """
 
 import argparse
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import asdict
 from inspect import getdoc
+from io import BufferedReader
 from pathlib import Path
 
 from collector.analysis.schedule import Finding, Schedule, ScheduleError, check_csv
@@ -28,6 +28,7 @@ from collector.cli._options import add_json, add_selection, count, selection
 from collector.cli._outfile import output_file, refuse_overwrite
 from collector.cli._output import print_json, print_line, print_table, warn
 from collector.cli._stores import SOURCE_HELP, add_store, open_sources, open_store
+from collector.client.files import STDIN, open_input
 from sinks.errors import NotFoundError
 
 _MAX_FINDINGS_PRINTED = 50
@@ -166,7 +167,8 @@ def _sources(args: argparse.Namespace) -> Iterator[list[Source]]:
 def _open(args: argparse.Namespace, names: list[str]) -> AbstractContextManager[list[Source]]:
     if names != ["-"]:
         return open_sources(args, names)
-    data = sys.stdin.buffer.read(MAX_CSV_BYTES + 1)
+    with BufferedReader(open_input(STDIN)) as stdin:
+        data = stdin.read(MAX_CSV_BYTES + 1)
     if len(data) > MAX_CSV_BYTES:
         raise ScheduleError(f"stdin is over {MAX_CSV_BYTES >> 20} MiB; give a trace as a file")
     part = Part("stdin", len(data), lambda offset, length: data[offset : offset + length])

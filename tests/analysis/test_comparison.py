@@ -154,6 +154,16 @@ def test_devices_are_compared_in_seconds():
     assert not compare(before, timed([200] * 5, 2000, ticks_per_second=2000))["findings"]
 
 
+@pytest.mark.parametrize(("ticks", "verdict"), [(9000, "same"), (18_000, "slower")])
+def test_a_delegates_own_unit_is_compared_in_ticks(ticks, verdict):
+    def on_device(ticks, rate):
+        run = [profile(None, 0, ticks, 0, delegate="npu"), profile("DELEGATE_CALL", 0, 100, 0)]
+        return made(*[run] * 5, ticks_per_second=rate)
+
+    *_, row = compare(on_device(9000, 10**9), on_device(ticks, 10**8))["timings"]
+    assert (row["operator"], row["ratio"], row["verdict"]) == ("npu", ticks / 9000, verdict)
+
+
 def test_a_slower_method_is_a_finding_though_no_operator_stands_out():
     before, after = (made(*[[profile("Method::execute", 0, end)]] * 5) for end in (100, 200))
     assert compare(before, after)["findings"] == ["slower"]

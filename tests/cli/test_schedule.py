@@ -1,4 +1,5 @@
 import gzip
+import os
 import sys
 
 import pytest
@@ -94,6 +95,10 @@ def test_format_writes_an_invalid_schedule_but_exits_with_1():
 
 def test_format_writes_nothing_if_a_cell_cannot_be_read():
     assert "stdin: row 1, column B: junk" in error_line("schedule", "format", "-", input="0F0,0B0?")
+
+
+def test_a_closed_stdin_gets_one_line():
+    assert "stdin is closed" in error_line("schedule", "check", "-", preexec_fn=lambda: os.close(0))
 
 
 def test_draw_writes_the_picture_and_prints_its_numbers(tmp_path):

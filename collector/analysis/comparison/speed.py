@@ -1,6 +1,6 @@
 """Ranks operators by the change in their median time, and tells change from noise."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,13 +14,21 @@ Row = dict[str, Any]
 
 @dataclass(frozen=True)
 class _Site:
-    """An event's durations over all runs. `spread_s` is their interquartile range."""
+    """An event's durations over all runs. The spread is their interquartile range."""
 
     count: int
     median_ticks: float
-    median_s: float
-    spread_s: float
+    spread_ticks: float
+    ticks_per_second: float
     own_unit: bool
+
+    @property
+    def median_s(self) -> float:
+        return self.median_ticks / self.ticks_per_second
+
+    @property
+    def spread_s(self) -> float:
+        return self.spread_ticks / self.ticks_per_second
 
 
 def compare_speed(
@@ -39,6 +47,9 @@ def compare_speed(
     for key in shared:
         role, chain, instruction, name = key
         old, new = before[key], after[key]
+        if old.own_unit or new.own_unit:
+            # The devices' tick rates say nothing about such ticks, so both sides get the same one.
+            new = replace(new, ticks_per_second=old.ticks_per_second)
         change_s = new.median_s - old.median_s
         noise_s = old.spread_s + new.spread_s
         if min(old.count, new.count) < MIN_SAMPLES:
@@ -78,7 +89,7 @@ def _sites(dump: ETDump) -> dict[tuple[int, int, int, str], _Site]:
     samples = t.Samples.of(timing.ticks[rows], *keys)
     return {
         (role, chain, instruction, dump.strings[label]): _Site(
-            count, median, median / rate, (high - low) / rate, own_unit
+            count, median, high - low, rate, own_unit
         )
         for role, chain, instruction, label, own_unit, count, low, median, high in zip(
             *(key[samples.firsts].tolist() for key in (*keys, timing.own_clock[rows])),
