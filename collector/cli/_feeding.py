@@ -74,7 +74,7 @@ def make_pusher(args: argparse.Namespace) -> Iterator[Pusher]:
 
     # A bad option is an error now, not a complaint about each trace later.
     event_filters(args)
-    tags = limits.check_tags(dict(args.tag))
+    tags = limits.check_tags(limits.tags_from(args.tag))
     limits.check_stream("any", None, args.ticks_per_second)
     filters = args.include, args.include_handles, args.exclude, args.exclude_handles
     settings = ascii((args.ticks_per_second, filters))

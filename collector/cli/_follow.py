@@ -10,6 +10,7 @@ from collector.cli._output import print_json, warn
 from collector.cli._sending import make_client
 from collector.client.follow import follow
 from collector.client.state import State
+from collector.wire.limits import tags_from
 from sinks.errors import TracesinkError
 
 
@@ -31,7 +32,7 @@ def run_follow(args: argparse.Namespace) -> int:
                 client,
                 path,
                 args.name or path.name,
-                dict(args.tag),
+                tags_from(args.tag),
                 state,
                 stopped=stopped,
                 on_start=lambda id: None if args.json else print(id, flush=True),

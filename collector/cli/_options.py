@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from collector.units import parse_duration, parse_rate, parse_size, parse_time
+from collector.wire.limits import tags_from
 
 T = TypeVar("T")
 
@@ -72,7 +73,7 @@ def add_selection(parser: argparse.ArgumentParser) -> None:
 def selection(args: argparse.Namespace) -> dict[str, Any]:
     return {
         "device": args.device,
-        "tags": dict(args.tag),
+        "tags": tags_from(args.tag),
         "since_ns": args.since,
         "until_ns": args.until,
     }

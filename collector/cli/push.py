@@ -20,6 +20,7 @@ from collector.cli._output import print_json, warn
 from collector.cli._progress import progress
 from collector.cli._sending import add_sending, make_client
 from collector.client.files import gather, push_files, total_bytes
+from collector.wire.limits import tags_from
 from sinks.errors import TracesinkError
 
 _TIMEOUT_S = 30
@@ -62,7 +63,7 @@ def run(args: argparse.Namespace) -> int:
         make_client(args, on_notice) as client,
         progress("pushing", total_bytes(files)) as advance,
     ):
-        id, size = push_files(client, files, dict(args.tag), on_sent=advance)
+        id, size = push_files(client, files, tags_from(args.tag), on_sent=advance)
     if args.json:
         print_json({"id": id, "bytes": size})
     else:

@@ -13,6 +13,7 @@ from collector.server.access import Credentials, certificate_name
 from collector.server.hub import Hub
 from collector.store import open_store
 from collector.wire.errors import Code, Refusal
+from collector.wire.limits import tags_from
 from sinks.errors import TracesinkError
 from sinks.store.base import Store
 
@@ -119,4 +120,4 @@ def query_tags(request: web.Request) -> dict[str, str]:
     tags = [tag.partition("=") for tag in request.query.getall("tag", ())]
     if len(tags) > 64 or not all(key and equals for key, equals, _ in tags):
         raise BadRequestError("each tag must read KEY=VALUE, and there are at most 64")
-    return {key: value for key, _, value in tags}
+    return tags_from((key, value) for key, _, value in tags)

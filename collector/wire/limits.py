@@ -1,6 +1,6 @@
 """The protocol's fixed limits. A client checks them before it queues; the daemon checks again."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from collector.wire.errors import Code, Refusal
 
@@ -46,6 +46,14 @@ def check_number(value: object, what: str, least: int = 0) -> int:
 
 def check_device(device: object) -> str:
     return check_text(device, "the device name", DEVICE_BYTES)
+
+
+def tags_from(pairs: Iterable[tuple[str, str]]) -> dict[str, str]:
+    tags: dict[str, str] = {}
+    for key, value in pairs:
+        if tags.setdefault(key, value) != value:
+            raise Refusal(Code.LIMIT, f"tag {key!r} is given twice; a trace has one value for it")
+    return tags
 
 
 def check_tags(tags: object) -> dict[str, str]:

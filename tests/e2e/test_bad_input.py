@@ -25,6 +25,7 @@ def test_each_mistake_gets_one_clear_line_and_the_daemon_carries_on(daemon, tmp_
     push_text(daemon)
     (tmp_path / "file").touch()
     store, serve = ("--store", daemon.store), ("serve", "--http", "off", "--listen")
+    twice = "--tag", "a=b", "--tag", "a=c"
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         nobody = f"127.0.0.1:{unused.getsockname()[1]}"
@@ -37,6 +38,8 @@ def test_each_mistake_gets_one_clear_line_and_the_daemon_carries_on(daemon, tmp_
             (("push", tmp_path / "absent", "--to", daemon.address), "there is no file"),
             (("push", "-", "--to", daemon.address), "--name"),
             (("push", tmp_path / "file", "--tag", "oops"), "is not a tag"),
+            (("push", tmp_path / "file", *twice, "--to", daemon.address), "given twice"),
+            (("ls", *twice, *store), "given twice"),
             (("get", "ffffffff", *store), "there is no trace ffffffff"),
             (("cat", "latest", "absent", *store), "its streams are: s"),
             (("ls", "--store", tmp_path), "there is no store"),

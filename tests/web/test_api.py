@@ -135,6 +135,7 @@ def test_records_keep_their_bounds_and_times(served):
         ("traces?limit=-1", 400, "limit"),
         ("traces?before=9223372036854775808", 400, "before"),
         ("traces?tag=model", 400, "KEY=VALUE"),
+        ("traces?tag=a=b&tag=a=c", 400, "given twice"),
         ("traces?since=2h", 400, "'since' is not a parameter"),
         ("traces/latest/bytes?stream=s&offset=5", 400, "'offset' is not a parameter"),
         ("traces/latest/chunks?stream=s&start=5", 400, "'start' is not a parameter"),

@@ -124,6 +124,7 @@ def test_curl_sends_a_form_s_files_as_one_trace(shared, tmp_path):
     [
         ("f?tags=a=b", {}, 400, "'tags' is not a parameter"),
         ("f?tag=a", {}, 400, "KEY=VALUE"),
+        ("f?tag=a=b&tag=a=c", {}, 400, "given twice"),
         ("f?ticks_per_second=0", {}, 400, "ticks_per_second must be"),
         ("f?device=" + "d" * 129, {}, 400, "the limit is 128"),
         ("f%00", {}, 400, "NUL"),
