@@ -13,6 +13,7 @@ from typing import cast
 from collector.address import Address
 from collector.server.access import Credentials, certificate_name
 from collector.server.gate import READ_BYTES
+from collector.server.gathering import GATHERED_BYTES, Gathering
 from collector.server.hub import Hub
 from collector.server.ingest import Ingest
 from collector.server.peer import Peer
@@ -24,7 +25,7 @@ from collector.wire.receiver import Receiver
 log = logging.getLogger("tracesink")
 
 _FREE_BYTES = 2048  # What a connection may read and hold without asking the gate.
-_WINDOW_BYTES = 16 * 1024 * 1024
+_WINDOW_BYTES = 24 * 1024 * 1024
 _LEAST_WINDOW_BYTES = 4 * FRAME_BYTES
 _EVENTS_IN_TURN = 256
 _HEARTBEATS_IN_IDLE = 6
@@ -35,7 +36,7 @@ _LINGER_S = 2.0
 
 def receive_buffer() -> memoryview:
     """All connections on one event loop read into the same buffer, one at a time."""
-    return memoryview(bytearray(READ_BYTES + 2 * FRAME_BYTES))
+    return memoryview(bytearray(GATHERED_BYTES + 2 * FRAME_BYTES))
 
 
 def peer_address(transport: asyncio.BaseTransport) -> str:
@@ -47,6 +48,7 @@ class Connection(Peer, asyncio.BufferedProtocol):
     input = "wire"
     keeps_partial_frames = True
     _transport: asyncio.Transport
+    _gathering: Gathering
 
     def __init__(self, hub: Hub, buffer: memoryview) -> None:
         self._hub = hub
@@ -67,6 +69,7 @@ class Connection(Peer, asyncio.BufferedProtocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
         self._transport.set_write_buffer_limits(1024)
+        self._gathering = Gathering(transport)
         self.address = peer_address(transport)
         self._hub.peers[self] = None
 
@@ -78,7 +81,8 @@ class Connection(Peer, asyncio.BufferedProtocol):
         if self._ended_s is not None:
             return self._buffer
         kept = len(self._kept)
-        size = self._hub.gate.admit(self) if self.device else 0
+        most = GATHERED_BYTES if self._sends_in_bulk() else READ_BYTES
+        size = self._hub.gate.admit(self, most) if self.device else 0
         self._admitted = size > 0
         # Without leave, it may finish the frame that it has space for and see the next header.
         least = max(self.charged_bytes + frames.HEADER.size, _FREE_BYTES) - kept
@@ -93,6 +97,15 @@ class Connection(Peer, asyncio.BufferedProtocol):
                 self._frame_began_s = self._heard_s
             self._hub.gate.spend(self, size)
             self._consume(self._buffer[: len(self._kept) + size], more=size == self._asked_bytes)
+            if self._sends_in_bulk():
+                self._gathering.begin()
+            else:
+                self._gathering.end()
+
+    def _sends_in_bulk(self) -> bool:
+        """Whether it runs far ahead of its acks, and a long read would keep nobody waiting."""
+        gate, ahead = self._hub.gate, self._receiver.received - self._acknowledged
+        return ahead >= GATHERED_BYTES and not (gate.waiting or gate.has_light_senders)
 
     def has_whole_frame(self) -> bool:
         missing = self.needed_bytes - len(self._kept)

@@ -58,7 +58,7 @@ class Gate:
     def _has_space(self, charged_bytes: int) -> bool:
         return self.partial_bytes - charged_bytes + FRAME_BYTES <= PARTIAL_BYTES
 
-    def admit(self, peer: Peer) -> int:
+    def admit(self, peer: Peer, most: int = READ_BYTES) -> int:
         """How many bytes the peer may send now; 0 if it has to `wait`."""
         heavy, turn = self.is_heavy(peer), peer.has_turn
         peer.has_turn = False
@@ -70,8 +70,9 @@ class Gate:
             return 0
         if heavy and not turn and self._capacity.room_bytes(heavy=True) <= 0:
             return 0
-        most = READ_BYTES if self.rate_limit is None else int(self.rate_limit * _BURST_S)
-        return max(0, min(READ_BYTES, most, self._capacity.room_bytes(heavy=False)))
+        if self.rate_limit is not None:
+            most = min(most, int(self.rate_limit * _BURST_S))
+        return max(0, min(most, self._capacity.room_bytes(heavy=False)))
 
     def spend(self, peer: Peer, size: int) -> None:
         peer.spent_bytes += size

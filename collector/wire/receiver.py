@@ -4,6 +4,7 @@ from collector.wire import decode, events, frames, limits
 from collector.wire.errors import Code, Refusal
 from collector.wire.runs import take_run
 
+_RUN_BYTES = 3 * limits.FRAME_BYTES  # A run becomes a block, which is what damage can cost.
 _MAP_TYPES = (frames.OPEN, frames.RESUME, frames.STREAM)
 _DATA_FLAGS = frames.FINISHES | frames.CONTINUES | frames.TIMES
 
@@ -56,7 +57,7 @@ class Receiver:
         event: events.Event | None = None
         if kind == frames.DATA:
             try:
-                chunk, end = take_run(view, position)
+                chunk, end = take_run(view[: position + _RUN_BYTES], position)
             finally:
                 _check_sum(view[position:end])
             decode.position(*chunk.end)

@@ -111,6 +111,18 @@ def test_a_trickle_is_acknowledged_beside_a_flood_that_fills_the_pool(tmp_path):
                 thread.join()
 
 
+def test_the_last_bytes_of_a_bulk_sender_are_acknowledged_and_so_is_what_trickles_after(daemon):
+    record, count = os.urandom(65_536), 200
+    with Raw(daemon) as bulk:
+        id = bulk.start()
+        bulk.send(*(frames.data(2, (n * len(record), n), record) for n in range(count)))
+        bulk.settle()
+        for n in range(3):
+            bulk.send(frames.data(2, (count * len(record) + n, count + n), b"x"))
+            bulk.settle()
+    assert daemon.read(id.hex(), "log") == record * count + b"xxx"
+
+
 def test_a_rate_limit_holds_one_device_back_and_not_another(tmp_path):
     with Daemon(tmp_path / "store", "--rate-limit", "64KiB/s") as daemon:
         client = Client(daemon.address, device="greedy")

@@ -94,6 +94,17 @@ def test_a_run_of_equal_frames_ends_at_the_first_that_does_not_follow_on(field, 
     assert records_in(found[:2]) == [(b"%04d" % n, None) for n in range(odd_one)]
 
 
+@pytest.mark.parametrize("size", [256, 65_536, 250_000])
+@pytest.mark.parametrize("batched", [False, True])
+def test_a_long_run_is_cut_into_chunks_that_bound_what_damage_can_cost(size, batched):
+    records = [bytes([n % 256]) * size for n in range(3_000_000 // size)]
+    shape = {"lengths": [size], "flags": 0} if batched else {}
+    run = [frames.data(2, (size * n, n), record, **shape) for n, record in enumerate(records)]
+    found, refusal = receive(HELLO + b"".join(run), 10**7)
+    assert (records_in(found), refusal) == ([(record, None) for record in records], None)
+    assert 512 * 1024 < max(len(event.chunk.payload) for event in found[1:]) <= 768 * 1024
+
+
 def test_no_flipped_bit_gets_a_wrong_event_through():
     def spelled(data):
         found, refusal = receive(data, 1)
