@@ -25,7 +25,7 @@ from collector.wire import frames
 from sinks.errors import TracesinkError
 
 # Unacknowledged bytes wait in this host's socket buffers, where real devices would hold their own.
-_ALL_WINDOWS_BYTES = 256 * MIB
+_ALL_WINDOWS_BYTES = 1024 * MIB
 _WARM_UP_BYTES = 32 * MIB
 
 

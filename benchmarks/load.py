@@ -1,6 +1,6 @@
 """The daemon under many connections, a slow sender beside a flood, and the daemon at rest.
 
-Each connection is a device that sends 64 KiB records. Together they keep at most 256 MiB
+Each connection is a device that sends 64 KiB records. Together they keep at most 1 GiB
 unacknowledged, or two records each if that is more. Every run is read back and checked.
 """
 

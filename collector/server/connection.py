@@ -81,7 +81,7 @@ class Connection(Peer, asyncio.BufferedProtocol):
         if self._ended_s is not None:
             return self._buffer
         kept = len(self._kept)
-        most = GATHERED_BYTES if self._sends_in_bulk() else READ_BYTES
+        most = GATHERED_BYTES if self._reads_long() else READ_BYTES
         size = self._hub.gate.admit(self, most) if self.device else 0
         self._admitted = size > 0
         # Without leave, it may finish the frame that it has space for and see the next header.
@@ -97,15 +97,15 @@ class Connection(Peer, asyncio.BufferedProtocol):
                 self._frame_began_s = self._heard_s
             self._hub.gate.spend(self, size)
             self._consume(self._buffer[: len(self._kept) + size], more=size == self._asked_bytes)
-            if self._sends_in_bulk():
+            ahead = self._receiver.received - self._acknowledged
+            if ahead >= GATHERED_BYTES and not self._hub.gate.waiting and self._reads_long():
                 self._gathering.begin()
             else:
                 self._gathering.end()
 
-    def _sends_in_bulk(self) -> bool:
-        """Whether it runs far ahead of its acks, and a long read would keep nobody waiting."""
-        gate, ahead = self._hub.gate, self._receiver.received - self._acknowledged
-        return ahead >= GATHERED_BYTES and not (gate.waiting or gate.has_light_senders)
+    def _reads_long(self) -> bool:
+        """A long read costs less a byte, but would keep a light sender waiting."""
+        return self._hub.gate.is_heavy(self) and not self._hub.gate.has_light_senders
 
     def has_whole_frame(self) -> bool:
         missing = self.needed_bytes - len(self._kept)
