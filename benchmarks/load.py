@@ -30,7 +30,7 @@ def _connections(args: argparse.Namespace) -> list[Results]:
         for count, done in runs.items():
             with scratch(args.dir) as folder:
                 run = run_tracesink(
-                    folder, CASES["64k"], args.seconds, rotations=0, connections=count
+                    folder, CASES["64k"], args.crowd_seconds, rotations=0, connections=count
                 )
             done.append(run)
             progress(f"{count} connected: {run.mb_per_s:.0f} MB/s")
@@ -104,7 +104,8 @@ if __name__ == "__main__":
     add = parser.add_argument
     add("--parts", nargs="+", choices=list(PARTS), default=list(PARTS))
     add("--connections", nargs="+", type=int, default=[1000, 10_000], help="to compare with one")
-    add("--seconds", type=float, default=3, help="of each run (default: %(default)s)")
+    add("--seconds", type=float, default=3, help="of a slow sender (default: %(default)s)")
+    add("--crowd-seconds", type=float, default=10, help="of connections (default: %(default)s)")
     add("--idle-seconds", type=float, default=10, help="at rest (default: %(default)s)")
     add("--repeats", type=int, default=3, help="runs of each kind (default: %(default)s)")
     harness.main("load", parser, lambda args: {part: PARTS[part](args) for part in args.parts})
