@@ -127,7 +127,7 @@ class Connection(Peer, asyncio.BufferedProtocol):
     def proceed(self) -> None:
         self._heard_s = self._frame_began_s = time.monotonic()  # The wait was not its fault.
         if self._blocked:
-            self._admitted = True
+            self._admitted, self.has_turn = True, False  # The turn is spent on what it holds.
             self._consume(memoryview(self._kept), more=False)
         if not self.hold:
             self._transport.resume_reading()

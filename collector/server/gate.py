@@ -70,6 +70,8 @@ class Gate:
             return 0
         if heavy and not turn and self._capacity.room_bytes(heavy=True) <= 0:
             return 0
+        # Several turns are given at once, so each may overshoot, but only by a short read.
+        most = min(most, max(READ_BYTES, self._capacity.room_bytes(heavy=True)))
         if self.rate_limit is not None:
             most = min(most, int(self.rate_limit * _BURST_S))
         return max(0, min(most, self._capacity.room_bytes(heavy=False)))
