@@ -31,7 +31,6 @@ def open_store(
     ssl_context: "ssl.SSLContext | None" = None,
 ) -> Store:
     """Opens a folder, a segment file, a daemon's `http(s)://` URL or `s3://bucket/prefix`."""
-    _keep_freed_memory()
     text = os.fspath(location)
     if text.lower().startswith(("http://", "https://")):
         from collector.client.remote import RemoteStore
@@ -44,12 +43,3 @@ def open_store(
     from sinks.store.reader import FolderStore
 
     return FolderStore(Path(text))
-
-
-def _keep_freed_memory() -> None:
-    """glibc keeps twice the largest buffer yet freed, and hands the rest back to the kernel.
-
-    A reader holds a few blocks at once, so it would fault their pages in anew for every block,
-    which triples the time. This buffer is never touched.
-    """
-    bytes(4 * 1024 * 1024)

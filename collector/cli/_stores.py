@@ -38,7 +38,17 @@ def store_location(args: argparse.Namespace) -> str:
 def open_store(args: argparse.Namespace) -> "Store":
     from collector import store
 
+    _keep_freed_memory()
     return store.open_store(store_location(args), token=token(args), ssl_context=tls_context(args))
+
+
+def _keep_freed_memory() -> None:
+    """glibc keeps twice the largest buffer yet freed, and hands the rest back to the kernel.
+
+    A reader holds a few blocks at once, so it would fault their pages in anew for every block,
+    which triples the time. This buffer is never touched.
+    """
+    bytes(4 * 1024 * 1024)
 
 
 @contextmanager
