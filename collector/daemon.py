@@ -17,6 +17,7 @@ from collector.address import Address
 from collector.server import control, logs
 from collector.server.access import Access
 from collector.server.connection import Connection, receive_buffer
+from collector.server.heap import keep_trimmed
 from collector.server.hub import Hub
 from collector.server.listeners import Listener, Terms, bind
 from collector.server.settings import SPECS, Settings
@@ -73,6 +74,7 @@ class Daemon:
         self.hub = Hub(settings, access)
         self._storage = Storage(self.hub, lock)
         cleanup.callback(asyncio.create_task(self._tick()).cancel)
+        cleanup.callback(asyncio.create_task(keep_trimmed()).cancel)
         await self._storage.start()
         cleanup.push_async_callback(self._storage.close)
         listeners = await self._listen(cleanup)
