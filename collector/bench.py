@@ -148,9 +148,9 @@ def running(
 
 
 def scratch_daemon(store: Path, *options: str, scheme: str = "") -> AbstractContextManager[Server]:
-    """The real daemon in its default config, but for `options`, on a free loopback port."""
+    """The real daemon in its default config, but for `options`, on free loopback ports."""
     command = [sys.executable, "-P", "-m", "collector", "serve", "--json", f"--store={store}"]
-    command += ["--listen", f"{scheme}127.0.0.1:0", "--http", "off", *options]
+    command += ["--listen", f"{scheme}127.0.0.1:0", "--http", "127.0.0.1:0", *options]
     return running("the daemon", command, _announced_port)
 
 
