@@ -14,7 +14,7 @@ from collector.wire.errors import Hold
 from collector.wire.limits import FRAME_BYTES
 
 READ_BYTES = 512 * 1024
-PARTIAL_BYTES = 8 * 1024 * 1024
+PARTIAL_BYTES = 4 * 1024 * 1024
 _LIGHT_BYTES = 256 * 1024  # In one tick.
 _TURNS_IN_ROUND = 4
 _BURST_S = 0.25
