@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import socket
+import ssl
 import time
 from array import array
 from contextlib import suppress
@@ -34,6 +35,7 @@ class Connection(Peer, asyncio.BufferedProtocol):
 
     input = "forward"
     _transport: asyncio.Transport
+    _tls: ssl.SSLObject | None
 
     def __init__(self, shared: Shared) -> None:
         self._shared, self._hub, self._space = shared, shared.hub, shared.space
@@ -56,6 +58,7 @@ class Connection(Peer, asyncio.BufferedProtocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
+        self._tls = transport.get_extra_info("ssl_object")
         self._transport.set_write_buffer_limits(1024)
         self._transport.get_extra_info("socket").setsockopt(
             socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1
@@ -79,9 +82,15 @@ class Connection(Peer, asyncio.BufferedProtocol):
 
     def eof_received(self) -> bool:
         self.connection_lost(None)
-        return not self._transport.get_extra_info("sslcontext")  # It may still read its acks.
+        return self._tls is None  # It may still read its acks.
 
     def connection_lost(self, error: Exception | None) -> None:
+        if self._tls and self._refusal is None:
+            # asyncio discards the records, up to 512 KiB, that it took in while reading was paused.
+            with suppress(ssl.SSLError):
+                while data := self._tls.read(messages.STEP_BYTES):
+                    self._inbox += data
+            self._space.hold(self, self._framer.held_bytes + len(self._inbox))
         self._at_end = True
         self._changed.set()
 

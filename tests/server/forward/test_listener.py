@@ -2,6 +2,7 @@ import gzip
 import os
 import select
 import signal
+import socket
 import ssl
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
@@ -33,6 +34,22 @@ def keyed(tmp_path):
         yield daemon
 
 
+@pytest.fixture
+def over_tls(tmp_path):
+    authority, context = trustme.CA(), ssl.create_default_context()
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(tmp_path / "pem")
+    authority.cert_pem.write_to_path(tmp_path / "ca")
+    authority.configure_trust(context)
+    authority.issue_cert("rig", common_name="rig").configure_cert(context)
+    flags = "--tls-cert", tmp_path / "pem", "--tls-client-ca", tmp_path / "ca"
+    with FaultyDaemon(tmp_path / "store", "--forward", "tls://127.0.0.1:0", *flags) as daemon:
+        yield daemon, lambda plain: context.wrap_socket(plain, server_hostname="127.0.0.1")
+
+
+def is_waiting_for_sync(daemon):
+    return tracesink_json("status", "--store", daemon.store)["daemon"]["pool"]["used_bytes"]
+
+
 def test_it_is_off_by_default(daemon):
     assert daemon.listening["forward"] == []
 
@@ -53,12 +70,7 @@ def test_the_ack_waits_for_the_sync_and_outlives_a_kill(listener):
         client.deliver("t", 1)
         listener.stall.touch()
         client.send(packed("t", entries(2), chunk="c"))
-
-        def is_waiting_for_sync():
-            status = tracesink_json("status", "--store", listener.store)
-            return status["daemon"]["pool"]["used_bytes"]
-
-        wait_for(is_waiting_for_sync)
+        wait_for(lambda: is_waiting_for_sync(listener))
         assert not select.select([client.socket], [], [], 0)[0]
         listener.stall.unlink()
         assert client.reply() == {"ack": "c"}
@@ -199,18 +211,22 @@ def test_a_sender_cannot_pass_as_a_device_that_has_a_token(keyed):
     assert [trace.device for trace in keyed.traces()] == ["fluent:pixel-7"]
 
 
-def test_over_tls_the_certificate_names_the_sender_and_a_close_loses_nothing(tmp_path):
-    authority, context = trustme.CA(), ssl.create_default_context()
-    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(tmp_path / "pem")
-    authority.cert_pem.write_to_path(tmp_path / "ca")
-    authority.configure_trust(context)
-    authority.issue_cert("rig", common_name="rig").configure_cert(context)
-    flags = "--tls-cert", tmp_path / "pem", "--tls-client-ca", tmp_path / "ca"
-    with Daemon(tmp_path / "store", "--forward", "tls://127.0.0.1:0", *flags) as daemon:
-        with Client(
-            daemon, lambda s: context.wrap_socket(s, server_hostname="127.0.0.1")
-        ) as client:
-            client.deliver("t", bytes(MIB))
-            client.send(msgpack.packb(["t", 1700000000, "x" * 100]) * 5000)
-        wait_for(lambda: len(stored(daemon, "t")) == 5001)
-        assert [trace.device for trace in daemon.traces()] == ["fluent:rig"]
+def test_over_tls_the_certificate_names_the_sender(over_tls):
+    daemon, wrap = over_tls
+    with Client(daemon, wrap) as client:
+        client.deliver("t", bytes(MIB))
+    assert [trace.device for trace in daemon.traces()] == ["fluent:rig"]
+
+
+def test_over_tls_a_close_while_reading_is_paused_loses_nothing(over_tls):
+    daemon, wrap = over_tls
+    with Client(daemon, wrap) as client:
+        client.deliver("t", 1)
+        daemon.stall.touch()
+        client.send(packed("t", entries(2), chunk="c"))
+        wait_for(lambda: is_waiting_for_sync(daemon))
+        client.send(msgpack.packb(["t", 1700000000, "x" * 100]) * 2000)  # More than one read.
+        client.socket.shutdown(socket.SHUT_WR)
+        assert is_waiting_for_sync(daemon)
+        daemon.stall.unlink()
+        wait_for(lambda: len(stored(daemon, "t")) == 2002)
